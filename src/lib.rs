@@ -1,1 +1,11 @@
-//! modelshard
+//! modelshard packs many small models into a few shared Ollama Deployments and serves them from one endpoint.
+//!
+//! The roles (`controller`, `store`, `agent`, `gateway`, `cli`) never use each other. They meet in the resources of
+//! `api`, share the decisions of `placement` and `sizing`, and stand on the plumbing of `runtime`.
+
+pub mod agent;
+pub mod api;
+pub mod gateway;
+pub mod runtime;
+pub mod sizing;
+pub mod store;

@@ -1,0 +1,51 @@
+//! The names, labels and annotations that users and their tools rely on.
+
+pub const POOL_LABEL: &str = "modelshard.dev/pool";
+pub const SHARD_LABEL: &str = "modelshard.dev/shard";
+pub const COMPONENT_LABEL: &str = "app.kubernetes.io/component";
+
+/// On a model: any new value makes the store resolve the source again.
+pub const REFRESH: &str = "modelshard.dev/refresh";
+/// On a model: consolidation leaves it where it is.
+pub const DO_NOT_MOVE: &str = "modelshard.dev/do-not-move";
+/// On a shard: move its models elsewhere and remove it.
+pub const DRAIN: &str = "modelshard.dev/drain";
+
+/// The key of a shard's ConfigMap that holds its list of entries.
+pub const MODELS_KEY: &str = "models.json";
+pub const GATEWAY_PORT: u16 = 11434;
+
+pub fn shard(pool: &str, index: u32) -> String {
+    format!("{pool}-{index}")
+}
+
+pub fn config_map(shard: &str) -> String {
+    format!("modelconfig-{shard}")
+}
+
+/// The gateway's Deployment and Service.
+pub fn gateway(pool: &str) -> String {
+    format!("{pool}-gateway")
+}
+
+/// The store's Deployment, Service and claim.
+pub fn store(pool: &str) -> String {
+    format!("{pool}-store")
+}
+
+/// The label selector for a pool's children.
+pub fn children_of(pool: &str) -> String {
+    format!("{POOL_LABEL}={pool}")
+}
+
+/// The field selector for a pool's models.
+pub fn models_of(pool: &str) -> String {
+    format!("spec.pool={pool}")
+}
+
+/// The name under which Ollama would know `name`: two names are the same model when these are equal.
+pub fn canonical(name: &str) -> String {
+    let mut name = name.to_ascii_lowercase();
+    name.truncate(name.strip_suffix(":latest").unwrap_or(&name).len());
+    name
+}
