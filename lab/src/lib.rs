@@ -1,1 +1,41 @@
-//! lab
+//! Real components for modelshard's tests, benchmarks and demo. Nothing here ships.
+//!
+//! ```no_run
+//! # async fn example() -> anyhow::Result<()> {
+//! let plane = lab::ControlPlane::shared().await?;
+//! let namespace = plane.namespace().await?;
+//! plane.kubectl(&["-n", &namespace, "create", "configmap", "greeting"]).await?;
+//! lab::eventually("the ConfigMap exists", async || plane.kubectl(&["-n", &namespace, "get", "cm/greeting"]).await).await;
+//! # Ok(()) }
+//! ```
+//!
+//! Whatever the lab starts ends when its handle is dropped, or else with the process that started it. No handle is
+//! tied to a tokio runtime, so any of them may live in a static.
+
+mod access;
+mod control_plane;
+mod file_server;
+pub mod gguf;
+pub mod hub;
+mod net;
+mod ollama;
+mod process;
+mod scratch;
+pub mod tools;
+mod wait;
+
+use std::path::{Path, PathBuf};
+
+pub use access::Access;
+pub use control_plane::{ControlPlane, Write};
+pub use file_server::FileServer;
+pub use net::{free_port, http, json_of};
+pub use ollama::Ollama;
+pub use process::{Process, Signal};
+pub use scratch::Scratch;
+pub use wait::{Outcome, eventually, within};
+
+/// A path inside the repository.
+pub fn repo_path(relative: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name(relative)
+}

@@ -1,0 +1,19 @@
+# docs/development.md explains each target.
+.PHONY: lint test demo bench
+
+LAB = cargo run --quiet --locked --bin lab --
+SHELL_SCRIPTS = .ci/run $(wildcard lab/scripts/*.sh)
+
+lint:
+	cargo fmt --all --check
+	cargo clippy --locked --all-targets -- -D warnings
+	cargo check --locked
+	"$$($(LAB) conda shellcheck shellcheck)" $(SHELL_SCRIPTS)
+	"$$($(LAB) venv ruff ruff)" check --no-cache .
+	"$$($(LAB) venv ruff ruff)" format --no-cache --check --line-length 120 .
+
+test:
+	cargo test --locked --no-fail-fast
+
+bench:
+	cargo bench --locked --bench '*'
