@@ -11,6 +11,9 @@ pub const REVISION_HEADER: HeaderName = HeaderName::from_static("x-modelshard-re
 /// An agent's answer when it does not serve the revision, or no longer. Nothing was run: try elsewhere.
 pub const NOT_HERE: StatusCode = StatusCode::MISDIRECTED_REQUEST;
 
+/// Marks an error as the agent's own and not Ollama's. Its body is `{"error": "..."}`, and it may be tried elsewhere.
+pub const REFUSED_HEADER: HeaderName = HeaderName::from_static("x-modelshard-refused");
+
 /// The store serves a blob at this prefix followed by its digest.
 pub const BLOBS_PATH: &str = "/blobs/";
 

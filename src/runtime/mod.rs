@@ -1,6 +1,7 @@
 //! What every long-running role needs: logs, signals, probes, watches, retries and the pool's token.
 
 pub mod admin;
+pub mod ollama;
 pub mod retry;
 pub mod token;
 pub mod watch;
@@ -84,6 +85,11 @@ fn cancelled_by_signal() -> io::Result<CancellationToken> {
 /// A client for the cluster of `KUBECONFIG`, or else the one that this pod runs in.
 pub async fn kube_client() -> anyhow::Result<kube::Client> {
     kube::Client::try_default().await.context("no cluster to talk to; set KUBECONFIG or run in a pod")
+}
+
+/// A client for plain HTTP within the pod or the pool, which proxy variables must not divert.
+pub fn local_client() -> reqwest::Result<reqwest::Client> {
+    reqwest::Client::builder().no_proxy().tls_certs_only([]).build()
 }
 
 /// Listens on `address`. `0.0.0.0` takes IPv6 too where the kernel has it, so that one pod spec suits every cluster.

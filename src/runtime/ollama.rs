@@ -1,0 +1,98 @@
+//! The management calls that roles make to the Ollama in their own pod.
+
+use std::{collections::BTreeMap, net::SocketAddr};
+
+use http::{Method, StatusCode};
+use serde::{Deserialize, Serialize, de::DeserializeOwned, de::IgnoredAny};
+use serde_json::{Value, json};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("Ollama does not answer")]
+    Unreachable(#[from] reqwest::Error),
+    #[error("Ollama says: {message}")]
+    Refused { status: StatusCode, message: String },
+}
+
+/// The body of `/api/create`. There is no `from`, which would pull from the public registry.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Create {
+    /// Each file's name and the digest of a blob that is in the models folder already.
+    pub files: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub adapters: Option<BTreeMap<String, String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub quantize: Option<crate::api::Quantization>,
+}
+
+#[derive(Clone)]
+pub struct Ollama {
+    address: SocketAddr,
+    http: reqwest::Client,
+}
+
+impl Ollama {
+    pub fn new(address: SocketAddr) -> Result<Self, Error> {
+        Ok(Self { address, http: super::local_client()? })
+    }
+
+    pub async fn version(&self) -> Result<String, Error> {
+        #[derive(Deserialize)]
+        struct Answer {
+            version: String,
+        }
+        Ok(self.call::<Answer>(Method::GET, "version", None).await?.version)
+    }
+
+    /// Writes the manifest `name`. Safetensors are converted, and a template is detected from the file.
+    pub async fn create(&self, name: &str, create: &Create) -> Result<(), Error> {
+        let mut body = json!(create);
+        json_patch::merge(&mut body, &json!({"model": name, "stream": false}));
+        self.post("create", body).await
+    }
+
+    /// Returns when the model's runner is up. It then stays until it is unloaded. Dropping the call aborts the load.
+    pub async fn load(&self, name: &str) -> Result<(), Error> {
+        // The one route that takes both embedders and generators.
+        self.post("embed", json!({"model": name, "keep_alive": -1})).await
+    }
+
+    /// Asks for the model's runner to be stopped once it is idle, and does not wait for that.
+    pub async fn unload(&self, name: &str) -> Result<(), Error> {
+        self.post("generate", json!({"model": name, "keep_alive": 0})).await
+    }
+
+    /// Removes the manifest, if there is one, and the blobs that no other manifest names. It does not unload.
+    pub async fn delete(&self, name: &str) -> Result<(), Error> {
+        match self.send(Method::DELETE, "delete", Some(json!({"model": name}))).await {
+            Ok(_) | Err(Error::Refused { status: StatusCode::NOT_FOUND, .. }) => Ok(()),
+            Err(error) => Err(error),
+        }
+    }
+
+    async fn post(&self, route: &str, body: Value) -> Result<(), Error> {
+        self.call::<IgnoredAny>(Method::POST, route, Some(body)).await.map(drop)
+    }
+
+    async fn call<T: DeserializeOwned>(&self, method: Method, route: &str, body: Option<Value>) -> Result<T, Error> {
+        Ok(self.send(method, route, body).await?.json().await?)
+    }
+
+    async fn send(&self, method: Method, route: &str, body: Option<Value>) -> Result<reqwest::Response, Error> {
+        #[derive(Deserialize)]
+        struct Refusal {
+            error: String,
+        }
+        let mut request = self.http.request(method, format!("http://{}/api/{route}", self.address));
+        if let Some(body) = &body {
+            request = request.json(body);
+        }
+        let response = request.send().await?;
+        let status = response.status();
+        if status.is_success() {
+            return Ok(response);
+        }
+        let message = response.json().await.map_or_else(|_| status.to_string(), |refusal: Refusal| refusal.error);
+        Err(Error::Refused { status, message })
+    }
+}
