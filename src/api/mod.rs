@@ -8,6 +8,7 @@
 //! ```
 
 mod artifact;
+pub mod claims;
 pub mod condition;
 mod crd;
 mod entry;
