@@ -369,19 +369,124 @@ spec:
                       shape:
                         description: The dimensions that decide how much memory the model needs.
                         properties:
+                          adapterRank:
+                            description: The rank of the LoRA adapter.
+                            format: int32
+                            minimum: 0.0
+                            type: integer
                           architecture:
                             description: The model family, such as llama or bert.
                             type: string
+                          blocks:
+                            description: The number of layers.
+                            format: int32
+                            minimum: 0.0
+                            type: integer
+                          embedding:
+                            description: The width of a token's vector.
+                            format: int32
+                            minimum: 0.0
+                            type: integer
                           embeds:
                             description: Whether the model gives embeddings and not text.
                             type: boolean
+                          expertsUsed:
+                            description: The experts that one token uses.
+                            format: int32
+                            minimum: 0.0
+                            type: integer
+                          feedForward:
+                            description: >-
+                              The width of a feed-forward layer. In a mixture of experts, that of all the
+                              experts that one token uses.
+                            format: int32
+                            minimum: 0.0
+                            type: integer
                           headerBytes:
                             description: The length of the file's header, most of it vocabulary.
                             format: int64
                             minimum: 0.0
                             type: integer
+                          heads:
+                            description: The attention heads in a layer.
+                            format: int32
+                            minimum: 0.0
+                            type: integer
+                          keyLength:
+                            description: The width of one head's key.
+                            format: int32
+                            minimum: 0.0
+                            type: integer
+                          kvHeads:
+                            description: The heads whose keys and values are cached.
+                            format: int32
+                            minimum: 0.0
+                            type: integer
+                          parameterCount:
+                            description: The number of weights.
+                            format: int64
+                            minimum: 0.0
+                            type: integer
+                          quantization:
+                            description: How the weights are stored, such as F16 or Q4_K_M.
+                            type: string
+                          recurrentState:
+                            description: The values that a recurrent layer keeps for one request.
+                            format: int32
+                            minimum: 0.0
+                            type: integer
+                          slidingWindow:
+                            description: The tokens that a sliding-window layer looks back on.
+                            format: int32
+                            minimum: 0.0
+                            type: integer
+                          tiedBytes:
+                            description: The size of the token embeddings, if they serve as the output layer too.
+                            format: int64
+                            minimum: 0.0
+                            type: integer
                           trainedContext:
                             description: The context length that the model was trained for.
+                            format: int32
+                            minimum: 0.0
+                            type: integer
+                          valueLength:
+                            description: The width of one head's value.
+                            format: int32
+                            minimum: 0.0
+                            type: integer
+                          vision:
+                            description: The image encoder, whether in the weights or in a projector.
+                            nullable: true
+                            properties:
+                              embedding:
+                                description: The width of a patch's vector.
+                                format: int32
+                                minimum: 0.0
+                                type: integer
+                              feedForward:
+                                description: The width of a feed-forward layer.
+                                format: int32
+                                minimum: 0.0
+                                type: integer
+                              heads:
+                                description: The attention heads in a layer.
+                                format: int32
+                                minimum: 0.0
+                                type: integer
+                              imageSize:
+                                description: The side of the square that images are scaled to, in pixels.
+                                format: int32
+                                minimum: 0.0
+                                type: integer
+                              patchSize:
+                                description: The side of a patch, in pixels.
+                                format: int32
+                                minimum: 0.0
+                                type: integer
+                            type: object
+                          vocabulary:
+                            description: The tokens in the vocabulary.
                             format: int32
                             minimum: 0.0
                             type: integer

@@ -1,0 +1,55 @@
+//! How a shard pod's memory is divided, and how many requests it can pay for.
+//!
+//! ```text
+//! shard.memory = agent │ idle server │ spare requests │ capacity: each runner with its booked requests
+//! ```
+
+use super::{Serving, runner};
+use crate::api::{MIB, Shape, ShardSettings};
+
+/// The agent container's memory limit. Ollama's container gets the rest of the pod.
+pub const AGENT_MEMORY: u64 = 64 * MIB;
+/// Ollama's server with no request in flight, which was measured at 10 to 20 MiB beside its program's pages.
+const IDLE_SERVER_MEMORY: u64 = 32 * MIB;
+/// What the requests that no booking pays for may take of the server, over a whole pod.
+pub const SPARE_REQUEST_MEMORY: u64 = 32 * MIB;
+
+/// The bytes that models may book in one shard.
+pub fn shard_capacity(shard: &ShardSettings) -> u64 {
+    let room = shard.memory.value().saturating_sub(AGENT_MEMORY + IDLE_SERVER_MEMORY + SPARE_REQUEST_MEMORY);
+    shard.gpu_memory.as_ref().map_or(room, |gpu| room.min(gpu.value()))
+}
+
+/// How many requests may be inside Ollama for one runner.
+///
+/// Letting in only `booked` for each loaded runner is always safe, and bounds the pod too, since the bookings fit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Admission {
+    /// The requests that the runner answers at once, and that its booking pays for. At least one.
+    pub booked: u32,
+    /// What the server takes for each request.
+    pub request_bytes: u64,
+}
+
+impl Admission {
+    pub fn of(shape: &Shape, serving: Serving) -> Self {
+        Self { booked: runner::parallel(shape, serving), request_bytes: request_bytes(shape) }
+    }
+
+    /// What one more request takes of [`SPARE_REQUEST_MEMORY`], or `None` if it has to wait.
+    ///
+    /// `in_runner` counts this runner's requests; `spare_taken` sums what the pod's requests have taken. One request
+    /// may queue behind each that runs, so that the server prepares it while the runner is busy.
+    pub fn admit(self, in_runner: u32, spare_taken: u64) -> Option<u64> {
+        if in_runner < self.booked {
+            return Some(0);
+        }
+        let fits = spare_taken.saturating_add(self.request_bytes) <= SPARE_REQUEST_MEMORY;
+        (fits && in_runner < self.booked.saturating_mul(2)).then_some(self.request_bytes)
+    }
+}
+
+/// The server parses the header anew for each request; the rest is buffers and goroutines.
+fn request_bytes(shape: &Shape) -> u64 {
+    shape.header_bytes.saturating_mul(4).saturating_add(MIB / 4)
+}
