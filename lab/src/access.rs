@@ -1,14 +1,14 @@
 //! Talking to an API server, whoever started it.
 
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 
 use anyhow::{Result, ensure};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde_json::json;
 use tokio::io::AsyncWriteExt;
 
-use crate::{Scratch, net, tools};
+use crate::{Process, Scratch, net, tools};
 
 /// An administrator's access to an API server.
 #[derive(Debug)]
@@ -54,8 +54,7 @@ impl Access {
 
     /// [`Self::kubectl`] with `input` on its stdin.
     pub async fn kubectl_with_input(&self, args: &[&str], input: &str) -> Result<String> {
-        let mut command = tokio::process::Command::new(&self.kubectl);
-        command.env("KUBECONFIG", &self.kubeconfig).env("KUBECACHEDIR", self.files.join("cache")).args(args);
+        let mut command = tokio::process::Command::from(self.kubectl_command(args));
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
         let mut child = command.spawn()?;
         let stdin = child.stdin.take();
@@ -69,6 +68,17 @@ impl Access {
         let complaint = String::from_utf8_lossy(&output.stderr);
         ensure!(output.status.success(), "kubectl {}: {}", args.join(" "), complaint.trim_end());
         Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+    }
+
+    /// Starts a kubectl that keeps running, such as `port-forward` or `get --watch`.
+    pub fn spawn_kubectl(&self, args: &[&str]) -> Result<Process> {
+        Process::spawn(&mut self.kubectl_command(args), self.files.join(format!("{:08x}.log", fastrand::u32(..))))
+    }
+
+    fn kubectl_command(&self, args: &[&str]) -> Command {
+        let mut command = Command::new(&self.kubectl);
+        command.env("KUBECONFIG", &self.kubeconfig).env("KUBECACHEDIR", self.files.join("cache")).args(args);
+        command
     }
 
     async fn create_namespace(&self, level: &str) -> Result<String> {

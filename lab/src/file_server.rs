@@ -4,7 +4,7 @@ use std::io::SeekFrom;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use anyhow::Result;
 use axum::body::Body;
@@ -32,7 +32,7 @@ struct Site {
 
 impl Site {
     fn requests(&self) -> MutexGuard<'_, Vec<String>> {
-        self.requests.lock().unwrap_or_else(PoisonError::into_inner)
+        crate::locked(&self.requests)
     }
 }
 

@@ -13,6 +13,7 @@
 //! tied to a tokio runtime, so any of them may live in a static.
 
 mod access;
+mod cluster;
 mod control_plane;
 mod file_server;
 pub mod gguf;
@@ -21,21 +22,30 @@ mod net;
 mod ollama;
 mod process;
 mod scratch;
+mod stand_in;
 pub mod tools;
 mod wait;
 
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use access::Access;
+pub use cluster::{Cluster, Inside};
 pub use control_plane::{ControlPlane, Write};
 pub use file_server::FileServer;
 pub use net::{free_port, http, json_of};
 pub use ollama::Ollama;
 pub use process::{Process, Signal};
 pub use scratch::Scratch;
+pub use stand_in::StandIn;
 pub use wait::{Outcome, eventually, within};
 
 /// A path inside the repository.
 pub fn repo_path(relative: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name(relative)
+}
+
+/// A test that panics must not fail the others that share a handle with it.
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

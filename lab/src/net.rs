@@ -2,7 +2,7 @@
 
 use std::net::{Ipv4Addr, TcpListener, UdpSocket};
 use std::ops::Range;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use anyhow::{Result, ensure};
 use serde_json::Value;
@@ -14,7 +14,7 @@ const BLOCK: u16 = 32;
 /// A loopback TCP port that no other caller gets, in this process or another, for as long as this process lives.
 pub fn free_port() -> u16 {
     static UNUSED: Mutex<Range<u16>> = Mutex::new(0..0);
-    let mut unused = UNUSED.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut unused = crate::locked(&UNUSED);
     loop {
         match unused.find(|&port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok()) {
             Some(port) => return port,

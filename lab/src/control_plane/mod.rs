@@ -17,7 +17,7 @@ use tokio::sync::OnceCell;
 
 use crate::{Access, Process, Scratch, free_port, repo_path, tools};
 
-pub(crate) const SERVICE_RANGE: &str = "10.96.0.0/16";
+const SERVICE_RANGE: &str = "10.96.0.0/16";
 const API_SERVICE_IP: &str = "10.96.0.1";
 /// What turns Deployments into pods and cleans up after a delete.
 const WORKLOAD_CONTROLLERS: &str = "garbagecollector,namespace,deployment,replicaset,serviceaccount,pvc-protection";
@@ -96,6 +96,10 @@ impl ControlPlane {
         Ok(counts)
     }
 
+    pub(crate) fn ca_file(&self) -> std::path::PathBuf {
+        self.folder.join("ca.crt")
+    }
+
     async fn until_serving(&self) -> Result<()> {
         let client = self.client().await?;
         let serves = async || {
@@ -107,15 +111,7 @@ impl ControlPlane {
     }
 
     async fn install_crds(&self) -> Result<()> {
-        let Ok(files) = std::fs::read_dir(repo_path("crds")) else { return Ok(()) };
-        let mut manifests = Vec::new();
-        for file in files {
-            let path = file?.path();
-            if !path.ends_with("kustomization.yaml") {
-                manifests.push(std::fs::read_to_string(path)?);
-            }
-        }
-        self.kubectl_with_input(&["create", "-f", "-"], &manifests.join("\n---\n")).await?;
+        self.kubectl(&["create", "-k", &repo_path("crds").to_string_lossy()]).await?;
         // kubectl fails at once on a definition that has no conditions yet.
         let established = async || self.kubectl(&["wait", "--for=condition=Established", "crd", "--all"]).await;
         self.api_server.wait_until("the CRDs are established", established).await.map(drop)
@@ -144,7 +140,7 @@ impl Deref for ControlPlane {
 }
 
 /// Starts a program of the base environment. Paths among its flags are relative to `folder`.
-fn daemon(folder: &Path, name: &str, flags: &str) -> Result<Process> {
+pub(crate) fn daemon(folder: &Path, name: &str, flags: &str) -> Result<Process> {
     let mut command = Command::new(tools::program(name)?);
     command.env_clear().current_dir(folder).args(flags.split_whitespace());
     Process::spawn(&mut command, folder.join(format!("{name}.log")))
