@@ -1,6 +1,8 @@
 # docs/development.md explains each target.
 .PHONY: lint test demo bench
 
+PROFILE = release
+BINARIES = $(or $(CARGO_TARGET_DIR),target)/$(patsubst dev,debug,$(PROFILE))
 LAB = cargo run --quiet --locked --bin lab --
 SHELL_SCRIPTS = .ci/run $(wildcard lab/scripts/*.sh)
 
@@ -14,6 +16,10 @@ lint:
 
 test:
 	cargo test --locked --no-fail-fast
+
+demo:
+	cargo build --locked --bins --profile $(PROFILE)
+	exec $(BINARIES)/lab demo $(BINARIES)/modelshard $(if $(filter-out 0,$(ONCE)),--once)
 
 bench:
 	cargo bench --locked --bench '*'

@@ -1,5 +1,6 @@
 //! A folder over HTTP.
 
+use std::collections::HashSet;
 use std::io::SeekFrom;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::ops::Range;
@@ -11,6 +12,7 @@ use axum::body::Body;
 use axum::extract::{self, State};
 use axum::http::{HeaderMap, Response, StatusCode, header};
 use axum::routing::get;
+use futures::{StreamExt, stream};
 use tokio::io::{AsyncReadExt, AsyncSeekExt};
 use tokio::sync::oneshot;
 
@@ -28,6 +30,7 @@ pub struct FileServer {
 struct Site {
     root: PathBuf,
     requests: Mutex<Vec<String>>,
+    stalled: Mutex<HashSet<String>>,
 }
 
 impl Site {
@@ -47,7 +50,7 @@ impl FileServer {
         let listener = std::net::TcpListener::bind(address)?;
         listener.set_nonblocking(true)?;
         let address = listener.local_addr()?;
-        let site = Arc::new(Site { root: root.as_ref().into(), requests: Mutex::default() });
+        let site = Arc::new(Site { root: root.as_ref().into(), requests: Mutex::default(), stalled: Mutex::default() });
         let routes = axum::Router::new().route("/{*path}", get(answer)).with_state(site.clone());
         let (stop, stopped) = oneshot::channel();
         // A runtime of its own lets it outlive the test that started it.
@@ -77,6 +80,11 @@ impl FileServer {
         format!("{}/{path}", self.base_url())
     }
 
+    /// From now on, an answer for this path stops half-way through its body and never ends.
+    pub fn stall(&self, path: &str) {
+        crate::locked(&self.site.stalled).insert(path.into());
+    }
+
     /// How many GET and HEAD requests have asked for this path inside the folder.
     pub fn requests_for(&self, path: &str) -> usize {
         self.site.requests().iter().filter(|asked| *asked == path).count()
@@ -97,10 +105,11 @@ async fn answer(
     if path.split('/').any(|part| part.is_empty() || part == "..") {
         return Err(StatusCode::NOT_FOUND);
     }
-    send(&site.root.join(path), &headers).await.map_err(|_| StatusCode::NOT_FOUND)
+    let stalls = crate::locked(&site.stalled).contains(&path);
+    send(&site.root.join(path), &headers, stalls).await.map_err(|_| StatusCode::NOT_FOUND)
 }
 
-async fn send(path: &Path, headers: &HeaderMap) -> Result<Response<Body>> {
+async fn send(path: &Path, headers: &HeaderMap, stalls: bool) -> Result<Response<Body>> {
     let mut file = tokio::fs::File::open(path).await?;
     let metadata = file.metadata().await?;
     anyhow::ensure!(metadata.is_file(), "not a file");
@@ -125,12 +134,13 @@ async fn send(path: &Path, headers: &HeaderMap) -> Result<Response<Body>> {
     };
     file.seek(SeekFrom::Start(bytes.start)).await?;
     let length = bytes.end - bytes.start;
-    let chunks = futures::stream::try_unfold(file.take(length), async |mut rest| {
+    let chunks = stream::try_unfold(file.take(if stalls { length / 2 } else { length }), async |mut rest| {
         let mut chunk = Vec::with_capacity(CHUNK_BYTES);
         let read = rest.read_buf(&mut chunk).await?;
         std::io::Result::Ok((read > 0).then_some((chunk, rest)))
     });
-    Ok(response.header(header::CONTENT_LENGTH, length).body(Body::from_stream(chunks))?)
+    let body = if stalls { Body::from_stream(chunks.chain(stream::pending())) } else { Body::from_stream(chunks) };
+    Ok(response.header(header::CONTENT_LENGTH, length).body(body)?)
 }
 
 /// The bytes that a `Range` header with one range asks for, cut to the file's size.

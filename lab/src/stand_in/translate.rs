@@ -102,7 +102,7 @@ pub(super) fn value(
     } else if value.starts_with('/') && variable.name != "PATH" {
         mounts.local(Path::new(value)).display().to_string()
     } else {
-        // As the kubelet does: it is how a pod's spec says a literal `$(...)`.
+        // The kubelet reads `$$` as an escaped `$`.
         value.replace("$$", "$")
     })
 }

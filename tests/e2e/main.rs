@@ -1,0 +1,7 @@
+//! The whole product on a real kubelet. The controller runs in a pod under its shipped RBAC, and each scenario has a
+//! `restricted` namespace of its own in one shared cluster.
+
+mod bad_sources;
+mod pools;
+mod serving;
+mod site;
