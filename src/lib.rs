@@ -6,6 +6,7 @@
 pub mod agent;
 pub mod api;
 pub mod gateway;
+pub mod placement;
 pub mod runtime;
 pub mod sizing;
 pub mod store;

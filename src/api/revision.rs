@@ -10,13 +10,18 @@ use super::{Content, Parameters, Prompting, TrainedModelSpec};
 
 /// The first 96 bits of a SHA-256, in hex.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Id([u8; 12]);
+pub struct Id([u32; 3]);
 
 impl Id {
     /// Stored objects hold these hashes, so what goes into one cannot change without reloading every model.
     pub fn of(value: &impl Serialize) -> Self {
         let hash = Sha256::digest(serde_json::to_vec(value).expect("plain data serialises"));
-        Self(std::array::from_fn(|i| hash[i]))
+        Self::from_bytes(&hash)
+    }
+
+    /// Words compare faster than bytes, and the planner sorts by these on every pass.
+    fn from_bytes(bytes: &[u8]) -> Self {
+        Self(std::array::from_fn(|word| u32::from_be_bytes(bytes.as_chunks().0[word])))
     }
 
     /// The only name by which Ollama knows a revision.
@@ -87,7 +92,7 @@ impl Parameters {
 
 impl fmt::Display for Id {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&hex::encode(self.0))
+        f.pad(&hex::encode(self.0.map(u32::to_be_bytes).as_flattened()))
     }
 }
 
@@ -101,7 +106,7 @@ impl FromStr for Id {
     type Err = hex::FromHexError;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        hex::FromHex::from_hex(text).map(Self)
+        hex::FromHex::from_hex(text).map(|bytes: [u8; 12]| Self::from_bytes(&bytes))
     }
 }
 

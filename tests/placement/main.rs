@@ -1,0 +1,5 @@
+//! The planner, driven through whole histories with no cluster.
+
+mod histories;
+mod scenarios;
+mod world;
