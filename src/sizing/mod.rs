@@ -7,6 +7,7 @@
 
 mod budget;
 mod estimate;
+pub mod eviction;
 pub mod gguf;
 mod runner;
 mod serving;
