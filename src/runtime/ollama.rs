@@ -46,7 +46,13 @@ impl Ollama {
 
     /// Writes the manifest `name`. Safetensors are converted, and a template is detected from the file.
     pub async fn create(&self, name: &str, create: &Create) -> Result<(), Error> {
+        self.create_with(name, create, &json!({})).await
+    }
+
+    /// [`Self::create`] with more of that route's fields, such as `system` and `parameters`.
+    pub async fn create_with(&self, name: &str, create: &Create, settings: &Value) -> Result<(), Error> {
         let mut body = json!(create);
+        json_patch::merge(&mut body, settings);
         json_patch::merge(&mut body, &json!({"model": name, "stream": false}));
         self.post("create", body).await
     }

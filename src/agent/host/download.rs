@@ -1,0 +1,145 @@
+//! Files from the store: verified, atomic, and in constant memory, page cache included.
+
+use std::{
+    collections::HashMap,
+    io::{self, Write},
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use http::{StatusCode, header::CACHE_CONTROL};
+use parking_lot::Mutex;
+use sha2::{Digest, Sha256};
+use tempfile::NamedTempFile;
+use tokio::{
+    sync::{Semaphore, mpsc},
+    time::timeout,
+};
+use url::Url;
+
+use super::{Folder, folder::uncache};
+use crate::{
+    api::{Blob, MIB, wire},
+    runtime::{self, retry::Backoff, token::Token},
+};
+
+/// Files from this size up have lanes of their own, so that they hold up no small one.
+const LARGE: u64 = 128 * MIB;
+/// The downloads at once of each kind. Their unwritten pages must fit in the agent's memory together.
+const LANES: usize = 2;
+/// How much is handed to the disk at a time, and how much may be on its way there.
+const WRITE_OUT_EVERY: u64 = MIB;
+const SYNC_EVERY: u64 = 8 * MIB;
+const CHUNKS_IN_FLIGHT: usize = 2;
+/// A store that sends nothing for this long is taken to be gone.
+const SILENCE: Duration = Duration::from_secs(20);
+/// About six seconds of asking a store that says to retry, before the model is reported as failed.
+const ATTEMPTS: usize = 8;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot fetch the model's files: the store does not answer")]
+    Unreachable,
+    #[error("cannot fetch the model's files: the store answers {0}")]
+    Refused(StatusCode),
+    #[error("the store's copy of {0} does not match its digest")]
+    Corrupt(String),
+    #[error("cannot write the model's files: {}", .0.kind())]
+    Write(#[from] io::Error),
+}
+
+pub struct Store {
+    url: Url,
+    token: Token,
+    http: reqwest::Client,
+    small: Semaphore,
+    large: Semaphore,
+    /// A lock for each file that is wanted now, so that it is downloaded once.
+    wanted: Mutex<HashMap<Blob, Weak<tokio::sync::Mutex<()>>>>,
+}
+
+impl Store {
+    pub fn new(url: Url, token: Token) -> reqwest::Result<Self> {
+        let (small, large) = (Semaphore::new(LANES), Semaphore::new(LANES));
+        Ok(Self { url, token, http: runtime::local_client()?, small, large, wanted: Mutex::default() })
+    }
+
+    /// Returns when the file is in the folder. Dropping the call leaves nothing behind.
+    pub async fn fetch(&self, blob: &Blob, folder: &Folder) -> Result<(), Error> {
+        let lock = self.lock_for(blob);
+        let _only_download = lock.lock().await;
+        if folder.has(blob) {
+            return Ok(());
+        }
+        let mut backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(3));
+        let mut doubted = false;
+        for _ in 1..ATTEMPTS {
+            match self.download(blob, folder, doubted).await {
+                Err(Error::Refused(StatusCode::SERVICE_UNAVAILABLE)) => backoff.pause().await,
+                Err(Error::Corrupt(_)) if !doubted => doubted = true,
+                result => return result,
+            }
+        }
+        self.download(blob, folder, doubted).await
+    }
+
+    fn lock_for(&self, blob: &Blob) -> Arc<tokio::sync::Mutex<()>> {
+        let mut wanted = self.wanted.lock();
+        wanted.retain(|_, lock| lock.strong_count() > 0);
+        let lock = wanted.get(blob).and_then(Weak::upgrade).unwrap_or_default();
+        wanted.insert(blob.clone(), Arc::downgrade(&lock));
+        lock
+    }
+
+    /// `doubted` has the store check its own copy first.
+    async fn download(&self, blob: &Blob, folder: &Folder, doubted: bool) -> Result<(), Error> {
+        let _lane = if blob.size < LARGE { &self.small } else { &self.large }.acquire().await;
+        let mut url = self.url.clone();
+        url.set_path(&format!("{}{}", wire::BLOBS_PATH, blob.digest));
+        let mut request = self.http.get(url).header(wire::TOKEN_HEADER, self.token.value());
+        if doubted {
+            request = request.header(CACHE_CONTROL, "no-cache");
+        }
+        let mut response = heard(request.send()).await?;
+        if response.status() != StatusCode::OK {
+            return Err(Error::Refused(response.status()));
+        }
+        let (chunks, received) = mpsc::channel(CHUNKS_IN_FLIGHT);
+        let (draft, expected) = (NamedTempFile::new_in(folder.files())?, blob.clone());
+        let writer = tokio::task::spawn_blocking(move || write(received, draft, &expected));
+        while let Some(chunk) = heard(response.chunk()).await?
+            && chunks.send(chunk).await.is_ok()
+        {}
+        drop(chunks);
+        writer.await.map_err(io::Error::from)??.persist(folder.file(blob)).map_err(io::Error::from)?;
+        Ok(())
+    }
+}
+
+async fn heard<T>(call: impl Future<Output = reqwest::Result<T>>) -> Result<T, Error> {
+    let answer = timeout(SILENCE, call).await.map_err(|_| Error::Unreachable)?;
+    answer.inspect_err(|error| tracing::debug!(?error, "download failed")).map_err(|_| Error::Unreachable)
+}
+
+/// The pages that it writes count against the agent's memory limit until they are on disk and dropped.
+fn write(mut chunks: mpsc::Receiver<Bytes>, mut draft: NamedTempFile, blob: &Blob) -> Result<NamedTempFile, Error> {
+    let (mut hash, mut size) = (Sha256::new(), 0);
+    while let Some(chunk) = chunks.blocking_recv().filter(|_| size <= blob.size) {
+        hash.update(&chunk);
+        draft.write_all(&chunk)?;
+        let before = size;
+        size += chunk.len() as u64;
+        if size / SYNC_EVERY > before / SYNC_EVERY {
+            draft.as_file().sync_data()?;
+        }
+        if size / WRITE_OUT_EVERY > before / WRITE_OUT_EVERY {
+            uncache(draft.path());
+        }
+    }
+    if size != blob.size || blob.digest != format!("sha256:{}", hex::encode(hash.finalize())) {
+        return Err(Error::Corrupt(blob.digest.clone()));
+    }
+    draft.as_file().sync_data()?;
+    Ok(draft)
+}
