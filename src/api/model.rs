@@ -4,7 +4,7 @@ use kube::{CustomResource, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Artifact, Content, Id, Quantity, Revision, condition::Condition, is_default, names};
+use super::{Artifact, Content, Id, Quantity, Revision, condition::Condition, names};
 
 /// A model that a ModelPool should serve. Clients ask for it by its name.
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -203,7 +203,7 @@ pub struct MemoryStatus {
     /// Where the booked figure comes from.
     pub basis: Basis,
     /// The highest use seen, in bytes.
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default)]
     pub measured: u64,
     /// The booked figure, for people.
     pub summary: String,

@@ -1,5 +1,10 @@
 //! The names, labels and annotations that users and their tools rely on.
 
+use std::collections::BTreeMap;
+
+pub const GROUP: &str = "modelshard.dev";
+pub const API_VERSION: &str = "modelshard.dev/v1alpha1";
+
 pub const POOL_LABEL: &str = "modelshard.dev/pool";
 pub const SHARD_LABEL: &str = "modelshard.dev/shard";
 pub const COMPONENT_LABEL: &str = "app.kubernetes.io/component";
@@ -14,6 +19,11 @@ pub const DRAIN: &str = "modelshard.dev/drain";
 /// The key of a shard's ConfigMap that holds its list of entries.
 pub const MODELS_KEY: &str = "models.json";
 pub const GATEWAY_PORT: u16 = 11434;
+
+/// Whether an annotation is there, with any value but "false".
+pub fn is_set(annotations: &BTreeMap<String, String>, key: &str) -> bool {
+    annotations.get(key).is_some_and(|value| !value.eq_ignore_ascii_case("false"))
+}
 
 pub fn shard(pool: &str, index: u32) -> String {
     format!("{pool}-{index}")

@@ -34,6 +34,10 @@ impl Quantity {
         Self { text: text.into(), millis: bytes * 1000 }
     }
 
+    pub fn millis(&self) -> u64 {
+        self.millis
+    }
+
     /// The amount in whole units, such as bytes or cores, rounded up as Kubernetes does.
     pub fn value(&self) -> u64 {
         self.millis.div_ceil(1000)

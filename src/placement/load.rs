@@ -40,7 +40,7 @@ impl Load {
     }
 
     /// What must be able to be in memory at once.
-    pub(super) fn resident(&self) -> u64 {
+    pub fn resident(&self) -> u64 {
         self.pinned + self.largest_on_demand
     }
 

@@ -12,16 +12,20 @@
 mod assign;
 mod evacuate;
 mod fleet;
+mod listing;
 mod load;
 mod moves;
 mod packing;
 mod settle;
+mod snapshot;
 mod surge;
 
 use std::{sync::Arc, time::Duration};
 
 use fleet::Fleet;
+pub use listing::{Demand, Listing};
 pub use load::{Load, lower_bound};
+pub use snapshot::{Holding, Snapshot};
 
 use crate::api::{Id, Leaving, ModelPoolSpec, Strategy};
 

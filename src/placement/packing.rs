@@ -218,12 +218,14 @@ impl<'a> Search<'a> {
     /// first to the second is `allowed`.
     fn best_trade(
         &mut self,
-        bins: [&mut Vec<usize>; 2],
+        bins: [&mut [usize]; 2],
         allowed: RangeInclusive<i64>,
         gain: impl Fn(i64) -> f64,
     ) -> Option<[Vec<usize>; 2]> {
-        self.deal(0, bins[0]);
-        self.deal(1, bins[1]);
+        let [first, second] = bins;
+        self.deal(0, first);
+        self.deal(1, second);
+        let bins = [&*first, &*second];
         self.spend(self.hands[0].len() * self.hands[1].len());
         let (mut best, mut best_gain, mut ties) = (None, 0.0, 0);
         for &given in &self.hands[0] {
@@ -240,7 +242,7 @@ impl<'a> Search<'a> {
         let hands = best?;
         self.spend(50);
         Some([0, 1].map(|side| {
-            let mut contents = bins[side].clone();
+            let mut contents = bins[side].to_vec();
             hands[side].positions.into_iter().flatten().for_each(|at| _ = contents.swap_remove(at));
             contents.extend(hands[1 - side].positions.into_iter().flatten().map(|at| bins[1 - side][at]));
             contents

@@ -1,0 +1,81 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: modelshard-controller
+  namespace: modelshard-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: modelshard-controller
+rules:
+- apiGroups: [modelshard.dev]
+  resources: [modelpools, trainedmodels]
+  verbs: [get, list, watch]
+- apiGroups: [modelshard.dev]
+  resources: [modelpools/status, modelshards/status, trainedmodels/status]
+  verbs: [patch]
+# Some clusters ask for this before they accept an owner reference that blocks deletion.
+- apiGroups: [modelshard.dev]
+  resources: [modelpools/finalizers, modelshards/finalizers]
+  verbs: [update]
+- apiGroups: [modelshard.dev]
+  resources: [modelshards]
+  verbs: [get, list, watch, create, patch, delete]
+- apiGroups: [""]
+  resources: [configmaps]
+  verbs: [get, list, watch, create, update, delete]
+- apiGroups: [""]
+  resources: [services, serviceaccounts]
+  verbs: [get, list, watch, create, patch, delete]
+- apiGroups: [""]
+  resources: [persistentvolumeclaims]
+  verbs: [get, list, watch, create, patch]
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [list, watch]
+- apiGroups: [""]
+  resources: [events, secrets]
+  verbs: [create]
+- apiGroups: [apps]
+  resources: [deployments]
+  verbs: [get, list, watch, create, patch, delete]
+- apiGroups: [rbac.authorization.k8s.io]
+  resources: [roles, rolebindings]
+  verbs: [get, list, watch, create, patch, delete]
+- apiGroups: [policy]
+  resources: [poddisruptionbudgets]
+  verbs: [get, list, watch, create, patch, delete]
+- apiGroups: [networking.k8s.io]
+  resources: [ingresses, networkpolicies]
+  verbs: [get, list, watch, create, patch, delete]
+- apiGroups: [gateway.networking.k8s.io]
+  resources: [httproutes]
+  verbs: [get, list, watch, create, patch, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: modelshard-controller
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: modelshard-controller}
+subjects:
+- {kind: ServiceAccount, name: modelshard-controller, namespace: modelshard-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: modelshard-leader
+  namespace: modelshard-system
+rules:
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  verbs: [get, create, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: modelshard-leader
+  namespace: modelshard-system
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: modelshard-leader}
+subjects:
+- {kind: ServiceAccount, name: modelshard-controller, namespace: modelshard-system}

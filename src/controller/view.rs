@@ -1,0 +1,263 @@
+//! What is known of one pool. The watches fill it and the controller's own writes enter it at once, ahead of them.
+
+use std::collections::{BTreeMap, HashMap};
+
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::{Resource, ResourceExt, api::DynamicObject};
+use serde_json::{Value, json};
+
+use super::{
+    children::ChildKind,
+    lists,
+    pods::{PodHealth, PodState},
+    status::Standing,
+};
+use crate::{
+    api::{ModelPool, ModelShard, ModelShardSpec, Report, TrainedModel, names},
+    placement::{Demand, Listing, Load},
+    runtime::watch::Key,
+    sizing::Serving,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Kind {
+    Pool,
+    Model,
+    Shard,
+    List,
+    Pod,
+    Child(ChildKind),
+}
+
+pub enum Found {
+    Pool(Box<ModelPool>),
+    Model(Box<TrainedModel>),
+    Shard(Box<ModelShard>),
+    List(Box<ConfigMap>),
+    Pod(Box<PodState>),
+    Child(ChildKind, Box<DynamicObject>),
+}
+
+pub enum Update {
+    Put(Found),
+    Gone(Kind, String),
+}
+
+pub struct View {
+    pub key: Key,
+    /// `None` while it does not exist, or is being deleted.
+    pub pool: Option<ModelPool>,
+    pub models: BTreeMap<String, Box<ModelView>>,
+    pub shards: BTreeMap<u32, ShardView>,
+    /// By name.
+    pub pods: BTreeMap<String, PodHealth>,
+    pub children: BTreeMap<(ChildKind, String), Value>,
+    pub changes: Changes,
+    /// The latest version of each shard, list and child, kept after it is gone so that a late echo cannot revive it.
+    versions: HashMap<(Kind, String), u64>,
+}
+
+pub struct ModelView {
+    pub demand: Demand,
+    /// `None` until a pass has seen this spec.
+    pub standing: Option<Standing>,
+}
+
+/// A shard outlives its objects: only the planner removes one, and whatever else deletes them is undone.
+#[derive(Default)]
+pub struct ShardView {
+    pub object: Option<ModelShard>,
+    pub spec: Option<ModelShardSpec>,
+    /// The last good list.
+    pub list: Option<Vec<Listing>>,
+    /// The ConfigMap's resource version, if it exists, and whether it holds that list.
+    pub list_version: Option<String>,
+    pub list_intact: bool,
+    pub load: Load,
+}
+
+/// What has changed since the last pass.
+#[derive(Default)]
+pub struct Changes {
+    /// Anything that a pass would act on.
+    pub any: bool,
+    /// Anything that the child objects depend on.
+    pub children: bool,
+    /// How many models were added, removed, edited or resolved.
+    pub models: usize,
+    /// The models whose stored status may no longer be the right one.
+    pub statuses: Vec<String>,
+}
+
+impl View {
+    pub fn new(key: Key) -> Self {
+        let (models, shards, pods, children, changes, versions) = Default::default();
+        Self { key, pool: None, models, shards, pods, children, changes, versions }
+    }
+
+    pub fn serving(&self) -> Serving {
+        self.pool.as_ref().map(|pool| Serving::of(&pool.spec)).unwrap_or_default()
+    }
+
+    pub fn shard_name(&self, index: u32) -> String {
+        names::shard(&self.key.name, index)
+    }
+
+    pub fn child(&self, kind: ChildKind, name: &str) -> Option<&Value> {
+        self.children.get(&(kind, name.into()))
+    }
+
+    pub fn pod(&self, uid: &str, report: &Report) -> Option<&PodHealth> {
+        self.pods.get(&report.name).filter(|pod| pod.uid == uid)
+    }
+
+    /// The reports of a shard's pods that run.
+    pub fn reports<'a>(&'a self, shard: &'a ShardView) -> impl Iterator<Item = &'a Report> {
+        let reports = shard.object.iter().flat_map(ModelShard::reports);
+        reports.filter(|(uid, report)| self.pod(uid, report).is_some_and(|pod| !pod.down)).map(|(_, report)| report)
+    }
+
+    pub fn apply(&mut self, update: Update) {
+        match update {
+            Update::Put(Found::Pool(pool)) => self.put_pool(Some(*pool)),
+            Update::Put(Found::Model(model)) => self.put_model(*model),
+            Update::Put(Found::Shard(shard)) => self.put_shard(*shard),
+            Update::Put(Found::List(config_map)) => self.put_list(&config_map, None),
+            Update::Put(Found::Pod(pod)) => {
+                let health = PodHealth::of(&pod, &self.key.name);
+                if self.pods.insert(pod.name_any(), health.clone()) != Some(health) {
+                    self.touch_children();
+                }
+            }
+            Update::Put(Found::Child(kind, child)) => self.put_child(kind, *child),
+            Update::Gone(kind, name) => self.remove(kind, name),
+        }
+    }
+
+    pub fn touch_children(&mut self) {
+        (self.changes.any, self.changes.children) = (true, true);
+    }
+
+    fn put_pool(&mut self, pool: Option<ModelPool>) {
+        let pool = pool.filter(|pool| pool.meta().deletion_timestamp.is_none());
+        let identity = |pool: &Option<ModelPool>| pool.as_ref().map(|pool| (pool.uid(), pool.meta().generation));
+        let same_object = |new: &ModelPool| self.pool.as_ref().is_some_and(|old| version(old) > version(new));
+        if pool.as_ref().is_some_and(same_object) {
+            return;
+        }
+        let (edited, serving) = (identity(&pool) != identity(&self.pool), self.serving());
+        self.pool = pool;
+        self.changes.any = true;
+        if edited {
+            self.touch_children();
+            let resized = Some(self.serving()).filter(|now| *now != serving);
+            for model in self.models.values_mut() {
+                model.standing = None;
+                if let Some(serving) = resized {
+                    model.demand = Demand::new(model.demand.model.clone(), serving);
+                }
+            }
+        }
+    }
+
+    pub fn put_model(&mut self, mut model: TrainedModel) {
+        model.metadata.managed_fields = None;
+        let name = model.name_any();
+        let known = self.models.get_mut(&name);
+        if known.as_ref().is_some_and(|known| version(&known.demand.model) >= version(&model)) {
+            return;
+        }
+        if let Some(known) = known.filter(|known| inputs(&known.demand.model) == inputs(&model)) {
+            known.demand.model = model;
+            self.changes.statuses.push(name);
+            return;
+        }
+        self.models.insert(name, Box::new(ModelView { demand: Demand::new(model, self.serving()), standing: None }));
+        self.changes.any = true;
+        self.changes.models += 1;
+    }
+
+    pub fn put_shard(&mut self, mut shard: ModelShard) {
+        let index = shard.spec.index;
+        if shard.name_any() != self.shard_name(index) || !self.is_news(Kind::Shard, &shard) {
+            return;
+        }
+        shard.metadata.managed_fields = None;
+        let view = self.shards.entry(index).or_default();
+        let identity = |shard: &ModelShard| (shard.uid(), shard.meta().generation, shard.owner_references().to_vec());
+        self.changes.children |= view.object.as_ref().map(identity) != Some(identity(&shard));
+        self.changes.any = true;
+        view.spec = Some(shard.spec.clone());
+        view.object = Some(shard);
+    }
+
+    /// `written` is the list in it, if we have just put it there.
+    pub fn put_list(&mut self, config_map: &ConfigMap, written: Option<Vec<Listing>>) {
+        let Some(index) = self.list_index(&config_map.name_any()) else { return };
+        if !self.is_news(Kind::List, config_map) {
+            return;
+        }
+        let shard = self.shards.entry(index).or_default();
+        shard.list_version = config_map.resource_version();
+        self.changes.any |= written.is_none();
+        let (list, intact) = written.map_or_else(|| lists::read(config_map), |list| (Some(list), true));
+        shard.list_intact = intact;
+        // What someone edited by hand is better than nothing, but not better than what we know we wrote.
+        if intact || shard.list.is_none() {
+            shard.list = list;
+        }
+    }
+
+    pub fn put_child(&mut self, kind: ChildKind, mut child: DynamicObject) {
+        if self.is_news(Kind::Child(kind), &child) {
+            child.metadata.managed_fields = None;
+            self.children.insert((kind, child.name_any()), json!(child));
+            self.touch_children();
+        }
+    }
+
+    fn remove(&mut self, kind: Kind, name: String) {
+        self.touch_children();
+        match kind {
+            Kind::Pool => self.put_pool(None),
+            Kind::Model => self.changes.models += usize::from(self.models.remove(&name).is_some()),
+            Kind::Pod => _ = self.pods.remove(&name),
+            Kind::Child(kind) => _ = self.children.remove(&(kind, name)),
+            Kind::Shard => {
+                if let Some(shard) = self.list_index(&names::config_map(&name)).and_then(|at| self.shards.get_mut(&at))
+                {
+                    shard.object = None;
+                }
+            }
+            Kind::List => {
+                if let Some(shard) = self.list_index(&name).and_then(|index| self.shards.get_mut(&index)) {
+                    (shard.list_version, shard.list_intact) = (None, false);
+                }
+            }
+        }
+    }
+
+    fn list_index(&self, name: &str) -> Option<u32> {
+        let index = name.rsplit_once('-')?.1.parse().ok()?;
+        (name == names::config_map(&self.shard_name(index))).then_some(index)
+    }
+
+    fn is_news(&mut self, kind: Kind, object: &impl Resource) -> bool {
+        let latest = self.versions.entry((kind, object.name_any())).or_default();
+        let before = std::mem::replace(latest, version(object).max(*latest));
+        *latest > before
+    }
+}
+
+/// Versions of one kind of object can be compared as numbers.
+fn version(object: &impl Resource) -> u64 {
+    object.meta().resource_version.as_deref().and_then(|version| version.parse().ok()).unwrap_or(0)
+}
+
+/// All that a model's placement depends on. Neither download progress nor the controller's own status is part of it.
+fn inputs(model: &TrainedModel) -> impl PartialEq {
+    let artifact = model.status.as_ref().and_then(|status| status.artifact.as_ref());
+    let answer = artifact.map(|artifact| (artifact.source, &artifact.content, &artifact.failure));
+    let annotation = |key| model.annotations().get(key);
+    (&model.metadata.uid, model.metadata.generation, annotation(names::REFRESH), annotation(names::DO_NOT_MOVE), answer)
+}
