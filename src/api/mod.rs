@@ -20,6 +20,7 @@ mod quantity;
 mod revision;
 mod shape;
 mod shard;
+pub mod uri;
 pub mod wire;
 
 pub use artifact::*;

@@ -248,6 +248,13 @@ fn uri_rules() -> serde_json::Value {
         "rule": "self.matches('^(ollama|hf|https?|s3|gs|oci|pvc)://[^/[:space:]]')",
         "message": "must start with ollama://, hf://, http(s)://, s3://, gs://, oci:// or pvc://; \
             for example ollama://qwen2.5:0.5b or hf://org/repo:Q4_K_M",
+        // The same advice as `uri::Error::NoScheme`. An empty text falls back on the message.
+        "messageExpression": "self.matches('^hf[.]co/[-A-Za-z0-9_.:/]+$') ? 'has no scheme; write hf://' + self.substring(6) \
+            : self.matches('^(huggingface[.]co|ollama[.]com)/[-A-Za-z0-9_.:/]+$') ? 'has no scheme; write https://' + self \
+            : self.matches('[.]gguf$') ? '' \
+            : self.matches('^[-A-Za-z0-9_.]+(:[-A-Za-z0-9_.]+)?$') ? 'has no scheme; write ollama://' + self \
+            : self.matches('^[-A-Za-z0-9_]+/[-A-Za-z0-9_.:]+$') \
+              ? 'has no scheme; write hf://' + self + ' or ollama://' + self : ''",
     }])
 }
 
