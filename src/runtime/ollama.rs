@@ -44,6 +44,14 @@ impl Ollama {
         Ok(self.call::<Answer>(Method::GET, "version", None).await?.version)
     }
 
+    pub async fn has_models(&self) -> Result<bool, Error> {
+        #[derive(Deserialize)]
+        struct Answer {
+            models: Option<Vec<IgnoredAny>>,
+        }
+        Ok(self.call::<Answer>(Method::GET, "tags", None).await?.models.is_some_and(|models| !models.is_empty()))
+    }
+
     /// Writes the manifest `name`. Safetensors are converted, and a template is detected from the file.
     pub async fn create(&self, name: &str, create: &Create) -> Result<(), Error> {
         self.create_with(name, create, &json!({})).await

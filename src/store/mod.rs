@@ -1,10 +1,43 @@
 //! The store: turns a model's source into validated files, pinned by digest, and serves them to agents.
+//!
+//! ```text
+//! cluster ◀─▶ driver ◀─▶ ledger (decides)
+//!               │
+//!            resolve ──▶ source (which files?) ──▶ web (address and credential rules)
+//!               ├──────▶ download ──▶ volume ──▶ serve ──▶ agents
+//!               └──────▶ convert ───────┘
+//! ```
 
-use std::path::PathBuf;
+mod cluster;
+mod convert;
+mod download;
+mod driver;
+mod error;
+mod ledger;
+mod manifest;
+mod metrics;
+mod resolve;
+mod serve;
+mod source;
+mod trail;
+mod volume;
+mod web;
 
+use std::{path::PathBuf, sync::Arc, time::Duration};
+
+use anyhow::Context;
+use axum::serve::ListenerExt;
+use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use crate::runtime::PoolArgs;
+use self::{
+    cluster::Cluster, convert::Converter, download::Downloads, driver::Driver, error::Error, metrics::Metrics,
+    resolve::Resolver, source::Sources, volume::Volume,
+};
+use crate::runtime::{self, PoolArgs, admin, ollama::Ollama, token::Token};
+
+/// Reports of missing blobs that may wait for the driver.
+const MISSING_QUEUE: usize = 64;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -28,9 +61,35 @@ pub struct Args {
     /// That Ollama's models folder, on the same volume as the data
     #[arg(long, env = "OLLAMA_MODELS")]
     pub ollama_models: PathBuf,
+    /// The time between sweeps of the volume. A file goes when two in a row find it unused
+    #[arg(long, env = "MODELSHARD_SWEEP_SECONDS", default_value_t = 20, value_parser = clap::value_parser!(u32).range(1..))]
+    pub sweep_seconds: u32,
 }
 
+/// Stops at once on shutdown: downloads resume, and agents retry.
 pub async fn run(args: Args, shutdown: CancellationToken) -> anyhow::Result<()> {
-    shutdown.cancelled().await;
-    anyhow::bail!("the store of {} is not built yet", args.common.pool)
+    let sources: Vec<_> = serde_json::from_str(&args.sources).context("--sources is not a pool's spec.sources")?;
+    let metrics = Metrics::default();
+    let readiness = admin::serve(args.common.admin_listen, metrics.registry()).await?;
+    let volume = Volume::open(&args.data_dir)?;
+
+    let (missing, asked_for) = mpsc::channel(MISSING_QUEUE);
+    let token = Token::follow(args.common.token_file.clone()).await?;
+    let routes = serve::routes(volume.clone(), token, missing, metrics.served_bytes.clone());
+    let listener = runtime::listen(args.common.listen).await?.tap_io(|stream| drop(stream.set_nodelay(true)));
+
+    let resolver = Arc::new(Resolver {
+        sources: Sources::new(&sources, args.secrets_dir, args.claims_dir),
+        downloads: Downloads::new(volume.clone(), metrics.downloaded_bytes.clone()),
+        converter: Converter::new(Ollama::new(args.ollama_host)?, args.ollama_models, volume.clone()),
+        volume,
+    });
+    let (cluster, sweep_every) =
+        (Cluster::connect(&args.common).await?, Duration::from_secs(args.sweep_seconds.into()));
+    let driver = Driver { cluster, resolver, metrics, readiness, sweep_every };
+    tokio::select! {
+        result = driver.run(asked_for) => result,
+        result = axum::serve(listener, routes).into_future() => Ok(result?),
+        () = shutdown.cancelled() => Ok(()),
+    }
 }
