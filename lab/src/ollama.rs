@@ -66,11 +66,17 @@ impl Ollama {
 
     /// Uploads a GGUF file and creates the model `name` from it.
     pub async fn import(&self, name: &str, gguf: &Path) -> Result<()> {
-        let bytes = tokio::fs::read(gguf).await?;
-        let digest = format!("sha256:{}", hex::encode(Sha256::digest(&bytes)));
-        http().post(format!("{}/api/blobs/{digest}", self.url())).body(bytes).send().await?.error_for_status()?;
+        let digest = self.upload(gguf).await?;
         self.post("/api/create", &json!({"model": name, "files": {"model.gguf": digest}, "stream": false})).await?;
         Ok(())
+    }
+
+    /// Uploads a file as a blob, and returns its digest.
+    pub async fn upload(&self, file: &Path) -> Result<String> {
+        let bytes = tokio::fs::read(file).await?;
+        let digest = format!("sha256:{}", hex::encode(Sha256::digest(&bytes)));
+        http().post(format!("{}/api/blobs/{digest}", self.url())).body(bytes).send().await?.error_for_status()?;
+        Ok(digest)
     }
 
     /// The JSON at a path such as `/api/ps`.

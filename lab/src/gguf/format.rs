@@ -5,6 +5,7 @@ use std::io::{self, Read, Write};
 const ALIGNMENT: u64 = 32;
 /// Matrices repeat this many random weights. It is prime, so that their rows differ.
 const NOISE_WEIGHTS: usize = 32_749;
+const Q4_NOISE_BLOCKS: usize = 1021;
 
 /// A metadata value.
 #[derive(Debug)]
@@ -25,6 +26,8 @@ pub(super) enum Fill {
     Constant(f32),
     /// Random 16-bit floats, after some rows of zeros.
     Noise { zero_rows: u32 },
+    /// The same in blocks of 32 four-bit weights.
+    Q4Noise { zero_rows: u32 },
 }
 
 #[derive(Debug)]
@@ -36,27 +39,57 @@ struct Tensor {
 }
 
 impl Tensor {
-    /// Its ggml type and the size of one element.
+    /// Its ggml type and the size of 32 elements.
     fn element(&self) -> (u32, u64) {
         match self.fill {
-            Fill::Constant(_) => (0, 4),
-            Fill::Noise { .. } => (1, 2),
+            Fill::Constant(_) => (0, 128),
+            Fill::Noise { .. } => (1, 64),
+            Fill::Q4Noise { .. } => (2, 18),
         }
     }
 
     fn bytes(&self) -> u64 {
-        self.shape.iter().copied().map(u64::from).product::<u64>() * self.element().1
+        self.shape.iter().copied().map(u64::from).product::<u64>() * self.element().1 / 32
     }
 }
 
 /// A file's metadata and tensors.
 #[derive(Debug, Default)]
 pub(super) struct Gguf {
+    pub(super) architecture: String,
     metadata: Vec<(String, Value)>,
     tensors: Vec<Tensor>,
 }
 
 impl Gguf {
+    pub(super) fn new(architecture: &str) -> Self {
+        let mut file = Self { architecture: architecture.into(), ..Self::default() };
+        file.set("general.architecture", Value::Text(architecture.into()));
+        file
+    }
+
+    /// Sets numbers under the architecture's prefix.
+    pub(super) fn dimensions(&mut self, numbers: &[(&str, u32)]) {
+        for (key, number) in numbers {
+            self.set(format!("{}.{key}", self.architecture), Value::U32(*number));
+        }
+    }
+
+    /// The rows of the token embeddings.
+    pub(super) fn vocabulary(&self) -> u32 {
+        self.tensors.iter().find(|tensor| tensor.name == "token_embd.weight").map_or(0, |tensor| tensor.shape[1])
+    }
+
+    /// Stores the text model's matrices as Q4_0.
+    pub(super) fn quantize(&mut self) {
+        let of_image_encoder = |name: &str| name.starts_with("v.") || name.starts_with("mm.");
+        for tensor in self.tensors.iter_mut().filter(|tensor| !of_image_encoder(&tensor.name)) {
+            if let Fill::Noise { zero_rows } = tensor.fill {
+                tensor.fill = Fill::Q4Noise { zero_rows };
+            }
+        }
+    }
+
     pub(super) fn set(&mut self, key: impl Into<String>, value: Value) {
         self.metadata.push((key.into(), value));
     }
@@ -72,15 +105,18 @@ impl Gguf {
     pub(super) fn write(&self, seed: u64, out: &mut impl Write) -> io::Result<()> {
         let mut random = fastrand::Rng::with_seed(seed);
         let noise: Vec<u8> = (0..NOISE_WEIGHTS).flat_map(|_| small_half(&mut random).to_le_bytes()).collect();
+        let q4_noise: Vec<u8> = (0..Q4_NOISE_BLOCKS).flat_map(|_| q4_block(&mut random)).collect();
         out.write_all(&self.header())?;
         for tensor in &self.tensors {
             let size = tensor.bytes();
             match tensor.fill {
                 Fill::Constant(value) => out.write_all(&value.to_le_bytes().repeat(size as usize / 4))?,
-                Fill::Noise { zero_rows } => {
-                    let zeros = u64::from(zero_rows * tensor.shape[0] * 2);
+                Fill::Noise { zero_rows } | Fill::Q4Noise { zero_rows } => {
+                    let quantized = matches!(tensor.fill, Fill::Q4Noise { .. });
+                    let (noise, step) = if quantized { (&q4_noise, 18) } else { (&noise, 2) };
+                    let zeros = u64::from(zero_rows * tensor.shape[0]) * tensor.element().1 / 32;
                     io::copy(&mut io::repeat(0).take(zeros), out)?;
-                    let mut start = 2 * random.u32(..NOISE_WEIGHTS as u32) as usize;
+                    let mut start = step * random.u32(..(noise.len() / step) as u32) as usize;
                     let mut left = (size - zeros) as usize;
                     while left > 0 {
                         let part = &noise[start..noise.len().min(start + left)];
@@ -118,6 +154,14 @@ impl Gguf {
 /// The bits of a 16-bit float of either sign between 1/64 and 1/8, as trained weights are.
 fn small_half(random: &mut fastrand::Rng) -> u16 {
     u16::from(random.bool()) << 15 | random.u16(0x2400..0x3000)
+}
+
+/// A scale of 1/128 or its negative, as a 16-bit float, and 32 random weights.
+fn q4_block(random: &mut fastrand::Rng) -> [u8; 18] {
+    let mut block = [0; 18];
+    random.fill(&mut block);
+    block[..2].copy_from_slice(&(u16::from(random.bool()) << 15 | 0x2000).to_le_bytes());
+    block
 }
 
 struct Encoder(Vec<u8>);

@@ -20,10 +20,12 @@ use serde_json::json;
 
 use crate::{http, json_of};
 
-/// Every attention head is this wide.
+/// The usual width of an attention head.
 const HEAD_WIDTH: u32 = 64;
 /// Ollama's kernels want rows in multiples of this.
 const ROW_STEP: u32 = 32;
+/// Just more than any tokenizer needs.
+const FEW_TOKENS: u32 = 320;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Family {
@@ -31,8 +33,20 @@ pub enum Family {
     Llama,
     /// Generates; runs on Ollama's own engine.
     Qwen3,
+    /// This and the next five generate, on llama.cpp.
+    Qwen2,
+    Gemma,
+    Gemma2,
+    Phi2,
+    Phi3,
+    Granite,
+    /// Generates; runs on Ollama's own engine.
+    Gemma3,
     /// Embeds.
     Bert,
+    NomicBert,
+    /// An image encoder for a llama model of the same dimensions.
+    Projector,
     /// An adapter for a llama model of the same dimensions.
     Lora,
 }
@@ -53,6 +67,18 @@ pub struct Model {
     pub vocabulary: u32,
     /// Makes an embedder of a family that would generate.
     pub pooling: bool,
+    /// The width of an attention head, if the heads together are not as wide as `embedding`.
+    pub head_width: Option<u32>,
+    /// Makes a mixture of this many experts of a llama or qwen3. A token uses an eighth of them, and at least two.
+    pub experts: u32,
+    /// The window of gemma2 and gemma3.
+    pub sliding_window: u32,
+    /// The side of the images that a projector takes. Gives gemma3 an image encoder, if it has 262,144 tokens.
+    pub image_size: u32,
+    /// Whether the token embeddings are the output layer too, as they always are in gemma.
+    pub tied: bool,
+    /// Q4_0 in place of 16-bit weights.
+    pub quantized: bool,
 }
 
 impl Model {
@@ -68,7 +94,13 @@ impl Model {
             kv_heads: 1,
             context: 2048,
             vocabulary: 0,
-            pooling: family == Family::Bert,
+            pooling: matches!(family, Family::Bert | Family::NomicBert),
+            head_width: None,
+            experts: 0,
+            sliding_window: 512,
+            image_size: 0,
+            tied: false,
+            quantized: false,
         }
     }
 
@@ -86,7 +118,12 @@ impl Model {
 
     /// An adapter that fits this llama model and changes its output.
     pub fn lora(&self) -> Self {
-        Self { family: Family::Lora, ..*self }
+        Self { family: Family::Lora, quantized: false, ..*self }
+    }
+
+    /// An image encoder that fits this llama model. `image_size` is a multiple of 14.
+    pub fn projector(&self, image_size: u32) -> Self {
+        Self { family: Family::Projector, image_size, ..*self }
     }
 
     pub fn seed(self, seed: u64) -> Self {
@@ -99,14 +136,24 @@ impl Model {
 
     /// Chooses the widths so that the weights take about this much. Set blocks, context and vocabulary first.
     pub fn mebibytes(mut self, mebibytes: u64) -> Self {
-        let target = mebibytes << 20;
         // A block of the usual proportions holds about 16 squares of the width, at 2 bytes a weight.
-        let width = (target / u64::from(self.blocks) / 32).isqrt() as u32;
+        let width = ((mebibytes << 20) / u64::from(self.blocks) / 32).isqrt() as u32;
         self.heads = (width / HEAD_WIDTH).max(1);
         self.embedding = self.heads * HEAD_WIDTH;
-        self.kv_heads = if self.family == Family::Bert { self.heads } else { 1 };
-        let weights_with = |feed_forward| families::describe(&Self { feed_forward, ..self }).weight_bytes();
-        let (fixed, per_step) = (weights_with(0), weights_with(ROW_STEP) - weights_with(0));
+        self.kv_heads = if matches!(self.family, Family::Bert | Family::NomicBert) { self.heads } else { 1 };
+        self.filled_to(mebibytes)
+    }
+
+    /// Chooses only `feed_forward`, so that the weights take about this much.
+    pub fn filled_to(self, mebibytes: u64) -> Self {
+        let target = mebibytes << 20;
+        // Describing a large vocabulary is slow, and the weights grow evenly with it.
+        let weights =
+            |feed_forward, vocabulary| families::describe(&Self { feed_forward, vocabulary, ..self }).weight_bytes();
+        let few = self.vocabulary.min(FEW_TOKENS);
+        let per_token = weights(0, FEW_TOKENS + 1) - weights(0, FEW_TOKENS);
+        let fixed = weights(0, few) + per_token * u64::from(self.vocabulary - few);
+        let per_step = weights(ROW_STEP, few) - weights(0, few);
         let steps = target.saturating_sub(fixed).checked_div(per_step).unwrap_or_default();
         Self { feed_forward: ROW_STEP * (steps as u32).max(1), ..self }
     }

@@ -29,10 +29,9 @@ pub(super) fn byte_pairs(file: &mut Gguf, at_least: u32) -> u32 {
     let mut tokens = Tokens::default();
     tokens.add(CONTROL, ["<unk>", "<s>", "</s>"]).add(NORMAL, bytes).add_words(BPE_SPACE, at_least);
     file.set("tokenizer.ggml.pre", Value::Text("qwen2".into()));
-    file.set(
-        "tokenizer.ggml.merges",
-        Value::Texts(('a'..='z').map(|letter| format!("{BPE_SPACE} {letter}")).collect()),
-    );
+    // As in a real tokenizer, each word is the result of one merge, which doubles the header.
+    let words = tokens.texts[NON_WORDS as usize..].iter().map(|word| word.split_at(word.len() - 1));
+    file.set("tokenizer.ggml.merges", Value::Texts(words.map(|(stem, last)| format!("{stem} {last}")).collect()));
     tokens.finish(file, "gpt2", &[("bos", 1), ("eos", 2)])
 }
 
