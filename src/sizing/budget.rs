@@ -13,6 +13,14 @@ pub const AGENT_MEMORY: u64 = 64 * MIB;
 const IDLE_SERVER_MEMORY: u64 = 32 * MIB;
 /// What the requests that no booking pays for may take of the server, over a whole pod.
 pub const SPARE_REQUEST_MEMORY: u64 = 32 * MIB;
+/// The server's copies of a request that carries an image of 4 MiB.
+const IMAGE_REQUEST_BYTES: u64 = 40 * MIB;
+
+/// The environment that Ollama needs in order to stay within the estimates.
+///
+/// glibc otherwise gives each thread a heap of its own, in which freed memory stays. A runner on Ollama's engine then
+/// grows for hundreds of requests, the further the more cores the node has.
+pub const OLLAMA_ENV: [(&str, &str); 1] = [("MALLOC_ARENA_MAX", "1")];
 
 /// The bytes that models may book in one shard.
 pub fn shard_capacity(shard: &ShardSettings) -> u64 {
@@ -51,5 +59,6 @@ impl Admission {
 
 /// The server parses the header anew for each request; the rest is buffers and goroutines.
 fn request_bytes(shape: &Shape) -> u64 {
-    shape.header_bytes.saturating_mul(4).saturating_add(MIB / 4)
+    let image = if shape.vision.is_some() { IMAGE_REQUEST_BYTES } else { 0 };
+    shape.header_bytes.saturating_mul(5).saturating_add(MIB / 4 + image)
 }

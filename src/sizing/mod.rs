@@ -15,5 +15,6 @@ mod shape;
 
 pub use budget::*;
 pub use estimate::*;
+pub use runner::takes_adapter;
 pub use serving::*;
 pub use shape::shape;

@@ -2,6 +2,9 @@
 
 use crate::api::ModelPoolSpec;
 
+const FLASH_ATTENTION: &str = "OLLAMA_FLASH_ATTENTION";
+const NEW_ENGINE: &str = "OLLAMA_NEW_ENGINE";
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Serving {
     pub parallel: u32,
@@ -41,12 +44,10 @@ impl Serving {
                 Some("q4_0") => KvCache::Q4,
                 _ => KvCache::F16,
             },
-            new_engine: switch("OLLAMA_NEW_ENGINE").unwrap_or(false),
+            new_engine: hidden(NEW_ENGINE) || switch(NEW_ENGINE) == Some(true),
         }
     }
 }
-
-const FLASH_ATTENTION: &str = "OLLAMA_FLASH_ATTENTION";
 
 impl Default for Serving {
     fn default() -> Self {

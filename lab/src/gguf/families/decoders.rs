@@ -43,6 +43,10 @@ pub(super) fn gemma2(model: &Model) -> Gguf {
 pub(super) fn gemma3(model: &Model) -> Gguf {
     let mut file = sliding(model, "gemma3");
     head_norms(&mut file, model);
+    if model.pooling {
+        file.tensor("dense.0.weight", &[model.embedding, 4 * model.embedding], NOISE);
+        file.tensor("dense.1.weight", &[4 * model.embedding, model.embedding], NOISE);
+    }
     if model.image_size > 0 {
         vision::add_gemma3_encoder(&mut file, model);
     }

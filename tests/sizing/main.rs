@@ -1,0 +1,7 @@
+//! The GGUF reader, the estimate's rules, and the estimate against real Ollama.
+
+mod budget;
+mod estimates;
+mod peaks;
+mod reader;
+mod trial;
