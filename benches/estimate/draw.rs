@@ -62,8 +62,8 @@ pub fn trials(seed: u64) -> impl Iterator<Item = Trial> {
     (0..).map(move |index| {
         let band = &BANDS[index % BANDS.len()];
         // Gemma 3's image tokens need a vocabulary too large for the lowest band, so another kind takes its turn.
-        let attempts = kinds.iter().cycle().skip(index + index / KINDS.len()).flat_map(|&kind| [kind; 400]);
-        attempts.filter_map(|kind| attempt(&mut random, kind, band)).next().expect("the attempts never end")
+        let mut attempts = kinds.iter().cycle().skip(index + index / KINDS.len()).flat_map(|&kind| [kind; 400]);
+        attempts.find_map(|kind| attempt(&mut random, kind, band)).expect("the attempts never end")
     })
 }
 

@@ -3,7 +3,7 @@
 //! The terms follow what Ollama allocates. Their factors were fitted with `benches/estimate`.
 
 use super::runner::{self, Engine, Runner};
-use super::{Admission, KvCache, Serving};
+use super::{Admission, KvCache, Serving, family};
 use crate::api::{Content, MIB, Revision, Shape, Vision};
 
 /// More than any machine has. Every product stops here, so that sums of them cannot overflow.
@@ -58,7 +58,7 @@ pub fn estimate(revision: &Revision, serving: Serving) -> Estimate {
 fn estimate_on(engine: Engine, revision: &Revision, serving: Serving) -> Estimate {
     let shape = &revision.content.shape;
     let runner = Runner::new(engine, revision, serving);
-    let cautious = !runner::is_measured(shape);
+    let cautious = !family::is_measured(&shape.architecture);
     let images = shape.vision.map_or(0, |vision| image_compute(vision, shape, &runner, cautious));
     let (weights, kv_cache) = (weights(&revision.content, engine), kv_cache(shape, &runner));
     let compute = text_compute(shape, &runner) + images;

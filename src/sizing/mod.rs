@@ -8,6 +8,7 @@
 mod budget;
 mod estimate;
 pub mod eviction;
+mod family;
 pub mod gguf;
 mod runner;
 mod serving;

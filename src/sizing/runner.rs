@@ -1,14 +1,8 @@
 //! How Ollama 0.24 sets up the runner for a model: its engine, attention, batch and cache.
 
-use super::{KvCache, Serving};
+use super::{KvCache, Serving, family};
 use crate::api::{Revision, Shape};
 
-/// The families whose estimates were checked against Ollama. Any other gets a cautious one.
-const MEASURED: [&str; 11] =
-    ["llama", "qwen2", "qwen3", "qwen3moe", "gemma", "gemma2", "gemma3", "phi2", "phi3", "bert", "nomic-bert"];
-/// The families for which Ollama's own engine uses flash attention unless it is told not to.
-const FLASH_BY_DEFAULT: &str = "gemma3 gemma4 glm4moelite glmocr gptoss gpt-oss lfm2 lfm2moe mistral3 nemotron_h \
-    nemotron_h_moe nemotron_h_omni olmo3 qwen3 qwen3moe qwen35 qwen35moe qwen3next qwen3vl qwen3vlmoe";
 /// Ollama's `num_batch`, which neither a model's parameters nor a request can change here.
 const BATCH: u64 = 512;
 /// Both engines round the cache up to a multiple of this many tokens.
@@ -38,10 +32,6 @@ pub struct Runner {
     pub windowed: u64,
 }
 
-pub fn is_measured(shape: &Shape) -> bool {
-    MEASURED.contains(&shape.architecture.as_str())
-}
-
 /// Whether Ollama can apply a LoRA adapter to the model. Its own engine refuses to load one.
 pub fn takes_adapter(revision: &Revision, serving: Serving) -> bool {
     engines(revision, serving).contains(&Engine::LlamaCpp)
@@ -59,9 +49,9 @@ pub fn engines(revision: &Revision, serving: Serving) -> &'static [Engine] {
     match shape.architecture.as_str() {
         _ if revision.content.projector.is_some() => &[Engine::LlamaCpp],
         "qwen3moe" if shape.embeds => &[Engine::LlamaCpp],
-        "bert" | "nomic-bert" | "gemma3" | "qwen3" | "qwen3moe" => &[Engine::Ollama],
+        name if family::prefers_own_engine(name) => &[Engine::Ollama],
         "llama" | "qwen2" | "gemma2" if serving.new_engine => EITHER,
-        _ if is_measured(shape) => &[Engine::LlamaCpp],
+        name if family::is_measured(name) => &[Engine::LlamaCpp],
         _ => EITHER,
     }
 }
@@ -100,13 +90,13 @@ fn is_encoder(shape: &Shape) -> bool {
 
 /// Whether flash attention is on, and the type that the cache really gets.
 fn attention(engine: Engine, shape: &Shape, serving: Serving) -> (bool, KvCache) {
-    let family = shape.architecture.as_str();
-    let supported = !shape.embeds && !matches!(family, "gemma2" | "grok") && shape.key_length == shape.value_length;
+    let name = shape.architecture.as_str();
+    let supported = !shape.embeds && !matches!(name, "gemma2" | "grok") && shape.key_length == shape.value_length;
     let wanted = match (serving.flash_attention, engine) {
         (Some(wanted), _) => wanted,
-        (None, Engine::Ollama) => FLASH_BY_DEFAULT.split(' ').any(|name| name == family),
+        (None, Engine::Ollama) => family::prefers_flash_attention(name),
         // Left to itself llama.cpp turns it on, but Ollama does not know that and keeps the cache at 16 bits.
-        (None, Engine::LlamaCpp) => return (family != "grok", KvCache::F16),
+        (None, Engine::LlamaCpp) => return (name != "grok", KvCache::F16),
     };
     if wanted && supported { (true, serving.kv_cache) } else { (false, KvCache::F16) }
 }

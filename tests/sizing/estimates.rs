@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 /// The F16 cache of [`shape`] at 4,096 tokens.
 const FULL_CACHE: u64 = 4096 * 12 * 4 * (64 + 64) * 2;
 
-pub fn revision_of(shape: &Shape, size: u64, context: u32) -> Revision {
+pub fn revision_of(shape: &Shape, size: u64, tokens: u32) -> Revision {
     let content = json!({"weights": {"digest": "", "size": size}, "shape": shape});
-    let spec = json!({"model": {"storageUri": "ollama://m"}, "contextLength": context});
+    let spec = json!({"model": {"storageUri": "ollama://m"}, "contextLength": tokens});
     Revision::new(&serde_json::from_value(content).unwrap(), &serde_json::from_value(spec).unwrap())
 }
 

@@ -1,4 +1,5 @@
 //! The GGUF reader, the estimate's rules, and the estimate against real Ollama.
+#![cfg(test)]
 
 mod budget;
 mod estimates;

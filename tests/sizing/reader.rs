@@ -129,6 +129,9 @@ fn a_file_that_ollama_cannot_load_is_refused_with_the_reason() {
         (patched("token_embd.weight", 20, &[99]), "type that Ollama does not know"),
         (patched("token_embd.weight", 24, &[1]), "not aligned"),
         (patched("token_embd.weight", 4, &[128]), "overlap"),
+        (patched("<0x00>", 8, b"<0x00>"), "a token twice"),
+        (patched("tokenizer.ggml.tokens", 8, &[0xff; 4]), "1048576 tokens"),
+        (with_keys(&[("tokenizer.ggml.merges", number(1))]), "tokenizer.ggml.merges"),
         (with_keys(&[("general.alignment", number(0))]), "general.alignment"),
         (with_keys(&[("x.attention.head_count", list(4, 0, &[]))]), "attention.head_count"),
         (with_keys(&[("secret", number(1)), ("secret", number(2))]), "appears twice"),
@@ -139,6 +142,14 @@ fn a_file_that_ollama_cannot_load_is_refused_with_the_reason() {
         let message = read(&file).map(drop).expect_err(reason).to_string();
         assert!(message.contains(reason) && !message.contains("secret"), "expected {reason:?} in {message:?}");
     }
+}
+
+#[test]
+fn a_repeated_token_is_accepted_where_ollama_bears_it() {
+    let mut file = Model::qwen3().bytes();
+    let at = memchr::memmem::find(&file, "\u{120}b".as_bytes()).unwrap();
+    file[at + 2] = b'a';
+    read(&file).unwrap();
 }
 
 #[test]

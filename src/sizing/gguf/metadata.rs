@@ -1,9 +1,16 @@
 //! The header's keys and values, reduced to what sizing asks of them.
 
-use std::{collections::HashMap, io::Read};
+use std::{
+    collections::HashMap,
+    hash::{BuildHasher, RandomState},
+    io::Read,
+};
 
-use super::{Error, MAX_BLOCKS, input::Input};
+use super::{Error, MAX_BLOCKS, MAX_TOKENS, at_most, input::Input};
 
+const TOKENS: &str = "tokenizer.ggml.tokens";
+/// The longest tokens in use are runs of a few hundred spaces.
+const MAX_TOKEN_BYTES: u64 = 65_536;
 const STRING: u32 = 8;
 const ARRAY: u32 = 9;
 /// What GGUF aligns tensors to unless the file says otherwise.
@@ -18,8 +25,12 @@ enum Value {
     Number(u64),
     /// A short string that is safe to show.
     Word(String),
-    /// The length of a list of strings.
-    Strings(u64),
+    Vocabulary {
+        tokens: u64,
+        repeats: bool,
+    },
+    /// Any other list of strings.
+    Strings,
     Other,
 }
 
@@ -27,8 +38,10 @@ impl Metadata {
     pub(super) fn read(input: &mut Input<impl Read>, count: u64) -> Result<Self, Error> {
         let mut values = HashMap::new();
         for _ in 0..count {
+            let key = input.name()?;
+            let value = Value::read(input, &key)?;
             // Ollama has two readers, of which one takes the first of two values and the other the last.
-            if values.insert(input.name()?, Value::read(input)?).is_some() {
+            if values.insert(key, value).is_some() {
                 return Err(Error::Damaged("a key appears twice"));
             }
         }
@@ -58,7 +71,15 @@ impl Metadata {
     }
 
     pub fn vocabulary(&self) -> u64 {
-        if let Some(Value::Strings(count)) = self.0.get("tokenizer.ggml.tokens") { *count } else { 0 }
+        if let Some(Value::Vocabulary { tokens, .. }) = self.0.get(TOKENS) { *tokens } else { 0 }
+    }
+
+    pub(super) fn repeats_a_token(&self) -> bool {
+        matches!(self.0.get(TOKENS), Some(Value::Vocabulary { repeats: true, .. }))
+    }
+
+    pub(super) fn is_text_list_or_absent(&self, key: &str) -> bool {
+        matches!(self.0.get(key), None | Some(Value::Strings))
     }
 
     pub(super) fn alignment(&self) -> Result<u64, Error> {
@@ -78,15 +99,32 @@ impl Metadata {
 }
 
 impl Value {
-    fn read(input: &mut Input<impl Read>) -> Result<Self, Error> {
+    fn read(input: &mut Input<impl Read>, key: &str) -> Result<Self, Error> {
         match input.u32()? {
             STRING => Ok(input.short_string()?.filter(|text| is_word(text)).map_or(Self::Other, Self::Word)),
-            ARRAY => {
-                let (kind, count) = (input.u32()?, input.u64()?);
-                if kind == STRING { Self::strings(input, count) } else { Self::numbers(input, kind, count) }
-            }
+            ARRAY => match (input.u32()?, input.u64()?) {
+                (STRING, count) if key == TOKENS => Self::vocabulary(input, count),
+                (STRING, count) => Self::strings(input, count),
+                (kind, count) => Self::numbers(input, kind, count),
+            },
             kind => Self::numbers(input, kind, 1),
         }
+    }
+
+    fn vocabulary(input: &mut Input<impl Read>, tokens: u64) -> Result<Self, Error> {
+        let mut hashes = Vec::with_capacity(at_most(tokens, MAX_TOKENS, "tokens")? as usize);
+        let (random, mut token) = (RandomState::new(), Vec::new());
+        for _ in 0..tokens {
+            token.resize(at_most(input.u64()?, MAX_TOKEN_BYTES, "bytes in a token")? as usize, 0);
+            input.fill(&mut token)?;
+            // llama.cpp reads a token up to its first zero byte, and gives each empty one a name of its own.
+            let text = &token[..memchr::memchr(0, &token).unwrap_or(token.len())];
+            if !text.is_empty() {
+                hashes.push(random.hash_one(text));
+            }
+        }
+        hashes.sort_unstable();
+        Ok(Self::Vocabulary { tokens, repeats: hashes.windows(2).any(|pair| pair[0] == pair[1]) })
     }
 
     fn strings(input: &mut Input<impl Read>, count: u64) -> Result<Self, Error> {
@@ -95,7 +133,7 @@ impl Value {
             let length = input.u64()?;
             input.skip(length)?;
         }
-        Ok(Self::Strings(count))
+        Ok(Self::Strings)
     }
 
     fn numbers(input: &mut Input<impl Read>, kind: u32, count: u64) -> Result<Self, Error> {

@@ -5,7 +5,8 @@
 //! └──────────────────────────────── header ──────────────────────────────┘
 //! ```
 //!
-//! The header is read once, as a stream. The vocabulary is counted and skipped, so memory stays under 3 MiB.
+//! The header is read once, as a stream. Of the vocabulary only a hash for each token is kept, and only while it is
+//! read, so memory stays under 10 MiB whatever the file.
 
 mod input;
 mod metadata;
@@ -17,6 +18,7 @@ use input::Input;
 pub(super) use metadata::Metadata;
 pub(super) use tensors::Tensors;
 
+use super::family;
 use crate::api::MIB;
 
 /// Four times the largest headers in use. Ollama parses the header again for every request.
@@ -25,6 +27,8 @@ pub const MAX_HEADER_BYTES: u64 = 64 * MIB;
 pub const MAX_KEYS: u64 = 4096;
 /// The largest models have a few thousand.
 pub const MAX_TENSORS: u64 = 65_536;
+/// Four times the largest vocabularies in use.
+pub const MAX_TOKENS: u64 = 1 << 20;
 /// Ollama's server drops longer per-layer lists, and then panics on the empty list.
 pub const MAX_BLOCKS: u64 = 1024;
 
@@ -120,10 +124,17 @@ impl Header {
             return Ok(());
         }
         require("tokenizer.ggml.tokens", metadata.vocabulary() > 0)?;
+        // The server reads the vocabulary with llama.cpp too, which ends the process over these two.
+        require("tokenizer.ggml.merges", metadata.is_text_list_or_absent("tokenizer.ggml.merges"))?;
+        if metadata.repeats_a_token() && !family::prefers_own_engine(self.architecture()) {
+            return Err(Error::Damaged("the vocabulary has a token twice"));
+        }
         for key in ["block_count", "embedding_length"] {
             require(key, metadata.dimension(key) > Some(0))?;
         }
-        at_most(metadata.dimension("block_count").unwrap_or(0), MAX_BLOCKS, "layers")?;
+        for key in ["block_count", "vision.block_count", "audio.block_count"] {
+            at_most(metadata.dimension(key).unwrap_or(0), MAX_BLOCKS, "layers")?;
+        }
         for key in ["attention.head_count", "attention.head_count_kv", "feed_forward_length"] {
             require(key, !metadata.has(key) || metadata.dimension(key).is_some())?;
         }

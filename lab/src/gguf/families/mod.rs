@@ -67,16 +67,16 @@ fn dimensions(model: &Model, architecture: &str) -> Gguf {
 }
 
 /// Gives every block a tensor of each name.
-fn in_blocks(file: &mut Gguf, model: &Model, names: &[&str], shape: &[u32], fill: Fill) {
+fn in_blocks(file: &mut Gguf, model: &Model, names: &[&str], shape: &[u32], content: Fill) {
     for block in 0..model.blocks {
         for name in names {
-            file.tensor(format!("blk.{block}.{name}"), shape, fill);
+            file.tensor(format!("blk.{block}.{name}"), shape, content);
         }
     }
 }
 
-fn with_bias(file: &mut Gguf, name: &str, shape: &[u32], fill: Fill) {
-    file.tensor(format!("{name}.weight"), shape, fill);
+fn with_bias(file: &mut Gguf, name: &str, shape: &[u32], content: Fill) {
+    file.tensor(format!("{name}.weight"), shape, content);
     file.tensor(format!("{name}.bias"), &shape[shape.len() - 1..], ZEROS);
 }
 
