@@ -120,7 +120,8 @@ impl Site {
     where
         K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Debug + DeserializeOwned,
     {
-        let object = json!({"apiVersion": K::api_version(&()), "kind": K::kind(&()), "spec": spec});
+        let object =
+            json!({"apiVersion": K::api_version(&()), "kind": K::kind(&()), "metadata": {"name": name}, "spec": spec});
         self.api::<K>().patch(name, &PatchParams::apply("e2e").force(), &Patch::Apply(object)).await?;
         Ok(())
     }
