@@ -5,6 +5,7 @@
 
 pub mod agent;
 pub mod api;
+pub mod cli;
 pub mod controller;
 pub mod gateway;
 pub mod placement;

@@ -1,15 +1,14 @@
-use std::process::ExitCode;
+use std::{env, process::ExitCode};
 
-use clap::Parser;
-use modelshard::{agent, controller, gateway, runtime, store};
+use clap::{CommandFactory, Parser, Subcommand};
+use modelshard::{agent, cli, controller, gateway, runtime, store};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// Packs many small models into a few shared Ollama Deployments and serves them from one endpoint.
+// What runs in pods. These take none of kubectl's flags, so they have a parser of their own.
 #[derive(Parser)]
-#[command(version)]
-enum Command {
+enum Role {
     /// Place models and run their pools
     Controller(controller::Args),
     /// Fetch, validate and hold a pool's model files (started by the controller)
@@ -21,10 +20,13 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    match Command::parse() {
-        Command::Controller(args) => runtime::run_role(|shutdown| controller::run(args, shutdown)),
-        Command::Store(args) => runtime::run_role(|shutdown| store::run(args, shutdown)),
-        Command::Agent(args) => runtime::run_role(|shutdown| agent::run(args, shutdown)),
-        Command::Gateway(args) => runtime::run_role(|shutdown| gateway::run(args, shutdown)),
+    if !env::args_os().nth(1).is_some_and(|word| word.to_str().is_some_and(Role::has_subcommand)) {
+        return cli::main(Role::augment_subcommands(cli::Cli::command()));
+    }
+    match Role::parse() {
+        Role::Controller(args) => runtime::run_role(|shutdown| controller::run(args, shutdown)),
+        Role::Store(args) => runtime::run_role(|shutdown| store::run(args, shutdown)),
+        Role::Agent(args) => runtime::run_role(|shutdown| agent::run(args, shutdown)),
+        Role::Gateway(args) => runtime::run_role(|shutdown| gateway::run(args, shutdown)),
     }
 }

@@ -1,0 +1,88 @@
+//! The commands that people type, as `modelshard` or as `kubectl modelshard`.
+//!
+//! Each command is a module with its `Args` and a `run`. They share `target` (which cluster and namespace),
+//! `manifests` (`-f`), `live` (a pool as it runs) and `output`.
+
+pub mod live;
+pub mod manifests;
+pub mod output;
+pub mod target;
+
+use std::process::ExitCode;
+
+use clap::{FromArgMatches, Parser, Subcommand};
+
+use self::target::Target;
+use crate::runtime;
+
+/// Packs many small models into a few shared Ollama Deployments and serves them from one endpoint.
+#[derive(Parser)]
+#[command(name = "modelshard", version)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Check manifests as the API server would, without a cluster
+    Validate(manifests::Files),
+}
+
+/// How a command ended that did not fail. A failure exits with 1, and bad arguments or manifests with 2.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exit {
+    Done = 0,
+    /// The command did its work and the answer is no: something is missing, not ready, unplaced or left out.
+    Unmet = 3,
+}
+
+impl Exit {
+    pub fn met_if(met: bool) -> Self {
+        if met { Self::Done } else { Self::Unmet }
+    }
+}
+
+/// Runs the command that the arguments name. `definition` is that of [`Cli`], with whatever more the help should list.
+pub fn main(definition: clap::Command) -> ExitCode {
+    let cli = Cli::from_arg_matches(&definition.get_matches()).unwrap_or_else(|error| error.exit());
+    match runtime::block_on(run(cli.command, &cli.target)) {
+        Ok(exit) => ExitCode::from(exit as u8),
+        Err(error) => {
+            output::note(format_args!("error: {}", describe(&error)));
+            ExitCode::from(if error.is::<manifests::Error>() { 2 } else { 1 })
+        }
+    }
+}
+
+#[expect(clippy::unused_async, reason = "the commands that talk to a cluster are")]
+async fn run(command: Command, _target: &Target) -> anyhow::Result<Exit> {
+    match command {
+        Command::Validate(files) => validate(&files),
+    }
+}
+
+fn validate(files: &manifests::Files) -> anyhow::Result<Exit> {
+    let found = files.read()?;
+    let (pools, models) = (output::count(found.pools.len(), "pool"), output::count(found.models.len(), "model"));
+    output::print(format_args!("{pools} and {models} are valid"))?;
+    Ok(Exit::Done)
+}
+
+/// An error with each of its causes once. Of a refusal by the API server, only its own message.
+fn describe(error: &anyhow::Error) -> String {
+    let mut parts: Vec<String> = Vec::new();
+    for cause in error.chain() {
+        if let Some(kube::Error::Api(status)) = cause.downcast_ref() {
+            parts.push(status.message.clone());
+            break;
+        }
+        let text = cause.to_string();
+        if !parts.last().is_some_and(|last| last.contains(&text)) {
+            parts.push(text);
+        }
+    }
+    parts.join(": ")
+}
