@@ -98,16 +98,25 @@ impl Driver {
                 self.shared.state.lock().measured(id, process, used, Instant::now());
             }
         }
-        !due.is_empty() && self.shared.state.lock().alarmed()
+        if due.is_empty() {
+            return false;
+        }
+        self.measure_container();
+        self.shared.state.lock().alarmed()
+    }
+
+    fn measure_container(&self) -> Option<cgroup::Memory> {
+        let server = self.shared.state.lock().server();
+        let memory = server.and_then(cgroup::memory);
+        self.shared.state.lock().set_headroom(memory.map(|memory| memory.headroom), Instant::now());
+        memory
     }
 
     pub fn plan(&mut self) {
-        let server = self.shared.state.lock().server();
-        let memory = server.and_then(cgroup::memory);
-        let headroom = memory.map(|memory| memory.headroom);
+        let memory = self.measure_container();
         let mut state = self.shared.state.lock();
-        let condemned: Vec<_> = state.condemned(headroom).collect();
-        let steps = state.plan(Instant::now(), headroom);
+        let condemned: Vec<_> = state.condemned().collect();
+        let steps = state.plan(Instant::now());
         let view = state.view();
         state.wake_requests();
         drop(state);

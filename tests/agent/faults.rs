@@ -4,13 +4,16 @@ use std::fs;
 
 use kube::api::DeleteParams;
 use lab::{Signal, eventually, gguf::Model};
-use modelshard::api::{CopyState, names, wire};
-use rustix::process::{Pid, kill_process};
+use modelshard::api::{Blob, CopyState, GIB, names, wire};
+use rustix::{
+    fs::{CWD, FileType, Mode, mknodat},
+    process::{Pid, kill_process},
+};
 use serde_json::json;
 
 use crate::{
     pod::Pod,
-    shard::{NAME, Shard, entry, revision},
+    shard::{NAME, Shard, entry, revision, with_key},
 };
 
 #[tokio::test]
@@ -56,6 +59,50 @@ async fn a_file_that_is_missing_or_corrupt_in_the_store_is_never_kept_and_is_fet
     }
     pod.until(&missing, CopyState::Standby).await;
     pod.until_loaded([&corrupt]).await;
+}
+
+#[tokio::test]
+async fn a_file_that_crashes_ollama_gets_two_tries_and_its_neighbour_comes_back() {
+    const ZERO_AS_U32: [u8; 8] = [4, 0, 0, 0, 0, 0, 0, 0];
+    let shard = Shard::new().await;
+    let good = shard.tiny(1);
+    let mut content = shard.content(&Model::llama());
+    content.weights = shard.hold(&with_key(&Model::llama(), "general.alignment", &ZERO_AS_U32));
+    let bad = entry("bad", &content, json!({}));
+    shard.list([&good]).await;
+    let mut pod = Pod::start(&shard).await;
+    pod.until_loaded([&good]).await;
+    shard.list([&good, &bad]).await;
+    for _ in 0..2 {
+        pod.ollama.process().wait().await.unwrap();
+        pod.until(&good, CopyState::Failed).await;
+        // It may crash again before it has answered.
+        let _ = pod.ollama.restart().await;
+    }
+    pod.until_loaded([&good]).await;
+    pod.answer(&good).await;
+    assert!(pod.until(&bad, CopyState::Failed).await.message.contains("crashed"));
+}
+
+#[tokio::test]
+async fn large_downloads_that_hang_hold_up_no_small_model() {
+    let shard = Shard::new().await;
+    let small = shard.tiny(1);
+    let large = [1, 2, 3].map(|digit| {
+        let mut content = revision(&small).content.clone();
+        content.weights = Blob { digest: format!("sha256:{digit:064}"), size: GIB };
+        // The file server waits for ever to open a pipe.
+        mknodat(CWD, shard.path_of(&content.weights), FileType::Fifo, Mode::RUSR, 0).unwrap();
+        entry(&format!("large{digit}"), &content, json!({}))
+    });
+    shard.list(&large).await;
+    let pod = Pod::start(&shard).await;
+    eventually("they hang", async || shard.store.requests().len() >= 2).await;
+    shard.list(large.iter().chain([&small])).await;
+    pod.until_loaded([&small]).await;
+    assert!(!pod.is_ready().await);
+    shard.list([&small]).await;
+    eventually("the pod is ready without them", async || pod.is_ready().await).await;
 }
 
 #[tokio::test]

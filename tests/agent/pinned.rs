@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::{
     pod::Pod,
-    shard::{NAME, Shard, entry, revision},
+    shard::{NAME, Shard, entry, revision, text, with_key},
 };
 
 #[tokio::test]
@@ -107,7 +107,7 @@ async fn a_model_with_no_template_gets_the_one_that_ollama_detects() {
     let chatml = "{% for message in messages %}{{'<|im_start|>' + message['role'] + '\n' + message['content'] + \
         '<|im_end|>' + '\n'}}{% endfor %}{% if add_generation_prompt %}{{ '<|im_start|>assistant\n' }}{% endif %}";
     let mut content = shard.content(&Model::llama());
-    content.weights = shard.hold(&with_chat_template(&Model::llama().bytes(), chatml));
+    content.weights = shard.hold(&with_key(&Model::llama(), "tokenizer.chat_template", &text(chatml)));
     let model = entry("m", &content, json!({"residency": "OnDemand"}));
     shard.list([&model]).await;
     let (pod, bare) = tokio::join!(Pod::start(&shard), async { Ollama::start().await.unwrap() });
@@ -118,17 +118,6 @@ async fn a_model_with_no_template_gets_the_one_that_ollama_detects() {
     assert_eq!(shown["template"], expected["template"]);
     assert!(shown["parameters"].as_str().unwrap().contains("<|im_end|>"), "{shown}");
     assert_eq!(pod.metric("loads_total", &model).await, Some(0));
-}
-
-/// Puts one more key at the start of the header, padded so that the tensors stay aligned.
-fn with_chat_template(gguf: &[u8], template: &str) -> Vec<u8> {
-    const KEY: &str = "tokenizer.chat_template";
-    const STRING: u32 = 8;
-    let text = |text: &str| [&(text.len() as u64).to_le_bytes(), text.as_bytes()].concat();
-    let overhead = text(KEY).len() + size_of_val(&STRING) + text("").len();
-    let padded = format!("{template:0$}", (overhead + template.len()).next_multiple_of(32) - overhead);
-    let keys = u64::from_le_bytes(gguf[16..24].try_into().unwrap()) + 1;
-    [&gguf[..16], &keys.to_le_bytes(), &text(KEY), &STRING.to_le_bytes(), &text(&padded), &gguf[24..]].concat()
 }
 
 #[tokio::test]

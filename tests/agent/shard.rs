@@ -109,3 +109,19 @@ pub fn booking(mut entry: Entry, bytes: u64) -> Entry {
     entry.model_spec.memory = Quantity::from_bytes(bytes);
     entry
 }
+
+/// The model's file with one more key in its header. `value` starts with its type.
+pub fn with_key(model: &Model, key: &str, value: &[u8]) -> Vec<u8> {
+    let pair = |key: &str, value: &[u8]| [&text(key)[4..], value].concat();
+    let (file, added) = (model.bytes(), pair(key, value));
+    // A second key keeps the tensors aligned.
+    let length = added.len() + pair("padding", &text("")).len();
+    let padding = pair("padding", &text(&" ".repeat(length.next_multiple_of(32) - length)));
+    let keys = u64::from_le_bytes(file[16..24].try_into().unwrap()) + 2;
+    [&file[..16], &keys.to_le_bytes(), &added, &padding, &file[24..]].concat()
+}
+
+/// A GGUF string, with its type.
+pub fn text(text: &str) -> Vec<u8> {
+    [&8u32.to_le_bytes()[..], &(text.len() as u64).to_le_bytes(), text.as_bytes()].concat()
+}

@@ -13,6 +13,8 @@ use crate::api::{Id, MIB};
 const GRACE: Duration = Duration::from_secs(3);
 /// About what a runner can touch between two measurements.
 const MARGIN: u64 = 64 * MIB;
+/// With less than this left, the kernel is about to choose a victim of its own.
+const LAST_RESERVE: u64 = 16 * MIB;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Process {
@@ -50,21 +52,42 @@ impl State {
         }
     }
 
+    /// Takes what Ollama's container has left. If that is next to nothing although each runner is within its booking,
+    /// the server has outgrown its own room, and the blame goes to the booking that covers least of its part there.
+    pub fn set_headroom(&mut self, headroom: Option<u64>, now: Instant) {
+        self.headroom = headroom;
+        let relief = self.runners.values().any(|it| it.phase == Phase::Stopping || it.overdrawn());
+        if relief || headroom.is_none_or(|left| left >= LAST_RESERVE) {
+            return;
+        }
+        let excess = |runner: &Runner| (runner.used + runner.server_share).saturating_sub(runner.booked);
+        let short = self.runners.values_mut().filter(|runner| runner.process.is_some() && excess(runner) > 0);
+        if let Some(runner) = short.max_by_key(|runner| excess(runner)) {
+            runner.peak = runner.peak.max(runner.used + runner.server_share);
+            runner.outgrown = Some(Outgrown { booked: runner.booked, stop_at: now });
+        }
+    }
+
     /// Whether some runner is dead or past its booking, so that steps have to be planned at once.
     pub fn alarmed(&self) -> bool {
-        self.runners.values().any(|it| it.phase == Phase::Dead || (it.outgrown.is_some() && it.process.is_some()))
+        self.runners.values().any(|runner| runner.phase == Phase::Dead || runner.overdrawn())
     }
 
     /// The runners past their booking that must be killed this instant, because the pod is running out.
-    pub fn condemned(&self, headroom: Option<u64>) -> impl Iterator<Item = Id> {
+    pub fn condemned(&self) -> impl Iterator<Item = Id> {
         let used: u64 = self.runners.values().map(|runner| runner.used).sum();
-        let left = self.limits.capacity.saturating_sub(used).min(headroom.unwrap_or(u64::MAX));
-        let guilty = self.runners.iter().filter(|(_, runner)| runner.outgrown.is_some() && runner.process.is_some());
-        guilty.filter(move |_| left < MARGIN).map(|(&id, _)| id)
+        let left = self.limits.capacity.saturating_sub(used).min(self.headroom.unwrap_or(u64::MAX));
+        self.runners.iter().filter(move |(_, runner)| runner.overdrawn() && left < MARGIN).map(|(&id, _)| id)
     }
 
     /// Ollama's server, as far as a runner tells.
     pub fn server(&self) -> Option<u32> {
         self.runners.values().find_map(|runner| Some(runner.process?.parent))
+    }
+}
+
+impl Runner {
+    fn overdrawn(&self) -> bool {
+        self.outgrown.is_some() && self.process.is_some()
     }
 }

@@ -35,7 +35,7 @@ pub use view::{Figures, View};
 
 use crate::{
     api::{Entry, Id, Residency},
-    sizing::{Admission, Serving, eviction::Demand},
+    sizing::{Serving, eviction::Demand},
 };
 
 #[derive(Clone, Copy, Debug)]
@@ -61,6 +61,8 @@ pub struct State {
     ollama_seen: bool,
     /// The pod is about to exit, and takes no more requests.
     closed: bool,
+    /// What Ollama's container has left, if that is known.
+    headroom: Option<u64>,
     demand: Demand,
     /// The number of the latest ticket.
     issued: u64,
@@ -83,6 +85,7 @@ impl State {
             ollama: None,
             ollama_seen: false,
             closed: false,
+            headroom: None,
             demand: Demand::default(),
             issued: 0,
             tickets: 0,
@@ -102,7 +105,7 @@ impl State {
             let Some(revision) = &entry.revision else { continue };
             self.runner_of.insert(revision.id, revision.runner);
             let runner = self.runners.entry(revision.runner);
-            let runner = runner.or_insert_with(|| Runner::new(Admission::of(&revision.content.shape, serving)));
+            let runner = runner.or_insert_with(|| Runner::new(revision, serving));
             let model = runner.models.entry(revision.id).or_insert_with(|| Model::new(revision.clone()));
             model.names.push(entry.model_name.clone());
             model.pinned |= entry.residency == Residency::Pinned;

@@ -11,7 +11,7 @@ use super::{Need, Process};
 use crate::{
     api::{Id, Revision},
     runtime::retry::Backoff,
-    sizing::{Admission, eviction::Score},
+    sizing::{Admission, Serving, estimate, eviction::Score},
 };
 
 /// A runner that was killed is back within a second, and a store that was away is noticed within half a minute.
@@ -91,6 +91,8 @@ pub enum Phase {
 pub struct Runner {
     pub models: BTreeMap<Id, Model>,
     pub admission: Admission,
+    /// What Ollama's server is estimated to take for it, which cannot be measured apart.
+    pub server_share: u64,
     /// The largest of its models' bookings.
     pub booked: u64,
     pub pinned: bool,
@@ -177,10 +179,11 @@ impl Model {
 }
 
 impl Runner {
-    pub fn new(admission: Admission) -> Self {
+    pub fn new(revision: &Revision, serving: Serving) -> Self {
         Self {
             models: BTreeMap::new(),
-            admission,
+            admission: Admission::of(&revision.content.shape, serving),
+            server_share: estimate(revision, serving).parts.server,
             booked: 0,
             pinned: false,
             phase: Phase::Down,

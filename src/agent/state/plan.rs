@@ -47,8 +47,8 @@ pub enum Step {
 }
 
 impl State {
-    /// Starts every step that can start now. `headroom` is what Ollama's container has left, if that is known.
-    pub fn plan(&mut self, now: Instant, headroom: Option<u64>) -> Vec<Step> {
+    /// Starts every step that can start now.
+    pub fn plan(&mut self, now: Instant) -> Vec<Step> {
         let mut steps = Vec::new();
         let draining = self.models().any(|model| !model.listed() && model.tickets > 0);
         self.awaits_requests = draining;
@@ -56,7 +56,7 @@ impl State {
         self.park_manifests(&mut steps);
         if self.ollama.is_some() {
             self.install(now, &mut steps);
-            self.load(now, headroom, &mut steps);
+            self.load(now, &mut steps);
             self.discard(&mut steps);
         }
         self.fetch(now, &mut steps);
@@ -104,10 +104,10 @@ impl State {
     }
 
     /// One at a time, as Ollama would take them anyway: this way the order is ours, and a crash has one suspect.
-    fn load(&mut self, now: Instant, headroom: Option<u64>, steps: &mut Vec<Step>) {
+    fn load(&mut self, now: Instant, steps: &mut Vec<Step>) {
         let mut victims = Vec::new();
         for (id, revision) in self.wanted(now) {
-            let Some(room) = self.room_for(&self.runners[&id], headroom) else { continue };
+            let Some(room) = self.room_for(&self.runners[&id]) else { continue };
             match room {
                 Room::Free => steps.extend(self.start_load(id, revision)),
                 Room::After(evictions) => victims = evictions,
@@ -144,10 +144,10 @@ impl State {
     }
 
     /// `None` if no eviction would do, so that the runner must not hold up those behind it.
-    fn room_for(&self, runner: &Runner, headroom: Option<u64>) -> Option<Room> {
+    fn room_for(&self, runner: &Runner) -> Option<Room> {
         let held: u64 = self.runners.values().map(Runner::held).sum();
         // With nothing loaded, waiting would free nothing, and Ollama has nothing to evict.
-        let really_lacking = headroom.filter(|_| held > 0).map_or(0, |left| runner.booked.saturating_sub(left));
+        let really_lacking = self.headroom.filter(|_| held > 0).map_or(0, |left| runner.booked.saturating_sub(left));
         let lacking = (held + runner.booked).saturating_sub(self.limits.capacity).max(really_lacking);
         if lacking == 0 {
             return Some(Room::Free);
