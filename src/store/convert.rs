@@ -72,6 +72,9 @@ impl Converter {
         self.tidy().await?;
         let inputs = [Some(&create.files), create.adapters.as_ref()].into_iter().flatten().flat_map(BTreeMap::values);
         let links: Vec<_> = inputs.map(|digest| (self.volume.blob_path(digest), self.blob_path(digest))).collect();
+        // Ollama writes its result twice, and it is about as large as the input.
+        let size: u64 = links.iter().filter_map(|(ours, _)| Some(fs::metadata(ours).ok()?.len())).sum();
+        self.volume.check_room(2 * size)?;
         blocking(move || Ok(links.iter().try_for_each(|(ours, theirs)| link(ours, theirs))?)).await?;
         self.ollama.create(MODEL, create).await?;
         let (this, is_adapter) = (self.clone(), create.adapters.is_some());
@@ -87,6 +90,7 @@ impl Converter {
         for (setting, layer) in manifest.settings() {
             setting.apply(&fs::read(self.blob_path(&layer.blob.digest))?, &mut prompting)?;
         }
+        self.volume.charge(blob.size)?;
         let _partial = self.volume.holds.hold(&key.to_string());
         link(&self.blob_path(&blob.digest), &self.volume.partial_path(key))?;
         let hold = self.volume.commit(&self.volume.partial_path(key), &blob.digest)?;

@@ -46,6 +46,9 @@ pub struct Args {
     /// The folder on the store's volume
     #[arg(long, env = "MODELSHARD_DATA_DIR")]
     pub data_dir: PathBuf,
+    /// The most bytes to keep there, for a volume that is not a file system of its own
+    #[arg(long, env = "MODELSHARD_DATA_LIMIT")]
+    pub data_limit: Option<u64>,
     /// The pool's spec.sources, as JSON
     #[arg(long, env = "MODELSHARD_SOURCES", default_value = "[]")]
     pub sources: String,
@@ -71,7 +74,7 @@ pub async fn run(args: Args, shutdown: CancellationToken) -> anyhow::Result<()> 
     let sources: Vec<_> = serde_json::from_str(&args.sources).context("--sources is not a pool's spec.sources")?;
     let metrics = Metrics::default();
     let readiness = admin::serve(args.common.admin_listen, metrics.registry()).await?;
-    let volume = Volume::open(&args.data_dir)?;
+    let volume = Volume::open(&args.data_dir, args.data_limit)?;
 
     let (missing, asked_for) = mpsc::channel(MISSING_QUEUE);
     let token = Token::follow(args.common.token_file.clone()).await?;

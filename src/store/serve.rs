@@ -2,7 +2,7 @@
 
 use std::{
     fs::File,
-    io::{self, Read, Seek, SeekFrom},
+    io::{self, Read},
     sync::Arc,
 };
 
@@ -16,7 +16,7 @@ use axum::{
 use futures::{Stream, stream};
 use http::{
     HeaderMap, StatusCode,
-    header::{CACHE_CONTROL, CONTENT_LENGTH, CONTENT_RANGE, RANGE, RETRY_AFTER},
+    header::{CACHE_CONTROL, CONTENT_LENGTH, RETRY_AFTER},
 };
 use prometheus_client::metrics::counter::Counter;
 use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore, mpsc};
@@ -73,31 +73,17 @@ async fn blob(State(server): State<Arc<Server>>, Path(digest): Path<String>, hea
         }
     }
     let path = server.volume.blob_path(&digest);
-    File::open(path).and_then(|file| server.send(file, start_of_range(&headers))).unwrap_or_else(|_| {
+    File::open(path).and_then(|file| server.send(file)).unwrap_or_else(|_| {
         // If the queue is full, the agent's retry or the next sweep reports it.
         let _ = server.missing.try_send(server.volume.holds.hold(&digest));
         (StatusCode::SERVICE_UNAVAILABLE, [(RETRY_AFTER, "1")], "the store does not have this blob yet").into_response()
     })
 }
 
-/// Only `bytes=N-` is heeded, which is all that resuming takes.
-fn start_of_range(headers: &HeaderMap) -> Option<u64> {
-    headers.get(RANGE)?.to_str().ok()?.strip_prefix("bytes=")?.strip_suffix('-')?.parse().ok()
-}
-
 impl Server {
-    fn send(&self, mut file: File, start: Option<u64>) -> io::Result<Response> {
-        let size = file.metadata()?.len();
-        let start = start.filter(|start| *start < size);
-        let length = size - file.seek(SeekFrom::Start(start.unwrap_or(0)))?;
-        let whole = ([(CONTENT_LENGTH, length)], Body::from_stream(self.read(file, length)));
-        Ok(match start {
-            Some(start) => {
-                let range = [(CONTENT_RANGE, format!("bytes {start}-{}/{size}", size - 1))];
-                (StatusCode::PARTIAL_CONTENT, range, whole).into_response()
-            }
-            None => whole.into_response(),
-        })
+    fn send(&self, file: File) -> io::Result<Response> {
+        let length = file.metadata()?.len();
+        Ok(([(CONTENT_LENGTH, length)], Body::from_stream(self.read(file, length))).into_response())
     }
 
     fn read(&self, file: File, length: u64) -> impl Stream<Item = io::Result<bytes::Bytes>> + use<> {

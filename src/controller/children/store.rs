@@ -83,6 +83,10 @@ fn container(pool: &ModelPool, image: &str) -> Container {
         .env("MODELSHARD_CLAIMS_DIR", CLAIMS)
         // Kubernetes would expand `$(NAME)` in a variable's value.
         .env("MODELSHARD_SOURCES", json!(sources).to_string().replace('$', r"\u0024"));
+    if pool.spec.store.ephemeral {
+        // The kubelet evicts a pod that passes the volume's size, and it counts the files' overhead too.
+        store = store.env("MODELSHARD_DATA_LIMIT", (pool.spec.store.size.value() / 20 * 19).to_string());
+    }
     let secrets: BTreeSet<_> = sources.iter().filter_map(|source| Some(&source.secret_ref.as_ref()?.name)).collect();
     for secret in secrets {
         // Optional, so that one missing Secret fails only the models that need it.

@@ -170,6 +170,7 @@ impl Download<'_> {
             if partial.length == 0 && self.expect == Expect::Gguf && !is_gguf() {
                 return Err(gguf::Error::NotGguf.into());
             }
+            self.downloads.volume.charge(chunk.len() as u64)?;
             partial.append(&chunk).await?;
             if self.file.size.is_some_and(|size| partial.length > size) {
                 return Err(Error::DigestMismatch(self.file.label()));
@@ -209,7 +210,6 @@ impl Download<'_> {
         self.transfer.total.store(size, Relaxed);
         self.transfer.done.store(partial.length, Relaxed);
         self.seat.admit(size).await;
-        let fits = size.saturating_sub(partial.length) <= self.downloads.volume.free_bytes()?;
-        if fits { Ok(()) } else { Err(Error::VolumeFull) }
+        self.downloads.volume.check_room(size.saturating_sub(partial.length))
     }
 }

@@ -15,6 +15,10 @@ use std::{
     fs::{self, File},
     io::{self, Read},
     path::{Path, PathBuf},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
 };
 
 use anyhow::{Context, ensure};
@@ -41,6 +45,10 @@ pub const CHUNK_BYTES: usize = 256 << 10;
 pub struct Volume {
     root: PathBuf,
     pub holds: Holds,
+    /// The bytes that may be used, where the file system does not know it.
+    limit: u64,
+    /// As the last sweep counted them, with what has been written since.
+    used: Arc<AtomicU64>,
 }
 
 /// Saves doing the same work again, for as long as its blob is kept.
@@ -54,8 +62,9 @@ pub struct Note {
 }
 
 impl Volume {
-    pub fn open(root: &Path) -> anyhow::Result<Self> {
-        let volume = Self { root: root.into(), holds: Holds::default() };
+    pub fn open(root: &Path, limit: Option<u64>) -> anyhow::Result<Self> {
+        let volume =
+            Self { root: root.into(), holds: Holds::default(), limit: limit.unwrap_or(u64::MAX), used: Arc::default() };
         let format = fs::read_to_string(root.join("format")).unwrap_or_default();
         ensure!(
             ["", FORMAT].contains(&format.trim()),
@@ -68,7 +77,7 @@ impl Volume {
             for digest in volume.digests_in(UNFLUSHED)? {
                 volume.verify(&digest)?;
             }
-            Ok(())
+            volume.count().map(drop)
         };
         prepare().with_context(|| format!("cannot use {}", root.display()))?;
         Ok(volume)
@@ -123,10 +132,18 @@ impl Volume {
         blocking(move || Ok(gguf::read(File::open(path)?, size)?)).await
     }
 
-    pub fn free_bytes(&self) -> io::Result<u64> {
-        let stats = rustix::fs::statvfs(&self.root)?;
+    /// Refuses early what could only fail later, and would meanwhile fill the volume for everyone.
+    pub fn check_room(&self, bytes: u64) -> Result<(), Error> {
+        let stats = rustix::fs::statvfs(&self.root).map_err(io::Error::from)?;
         // Some network file systems give no figures.
-        Ok(if stats.f_blocks == 0 { u64::MAX } else { stats.f_bavail.saturating_mul(stats.f_frsize) })
+        let free = if stats.f_blocks == 0 { u64::MAX } else { stats.f_bavail.saturating_mul(stats.f_frsize) };
+        let allowed = self.limit.saturating_sub(self.used.load(Relaxed));
+        if bytes <= free.min(allowed) { Ok(()) } else { Err(Error::VolumeFull) }
+    }
+
+    /// Counts bytes that are written against the limit.
+    pub fn charge(&self, bytes: u64) -> Result<(), Error> {
+        if self.used.fetch_add(bytes, Relaxed) + bytes <= self.limit { Ok(()) } else { Err(Error::VolumeFull) }
     }
 
     /// One that was cut short is no JSON, and so no note.

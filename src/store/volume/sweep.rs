@@ -4,6 +4,7 @@ use std::{
     collections::HashSet,
     fs::{self, File},
     io,
+    sync::atomic::Ordering::Relaxed,
 };
 
 use super::{BLOBS, Hold, NOTES, PARTIAL, UNFLUSHED, Volume, file_name, names_in, read_note, remove};
@@ -27,13 +28,20 @@ impl Volume {
         let freed = collect && self.collect()?;
         let present: HashSet<String> = self.digests_in(BLOBS)?.into_iter().collect();
         let is_missing = |hold: &Hold| uri::is_digest(hold.name()) && !present.contains(hold.name());
-        let sizes = present.iter().filter_map(|digest| fs::metadata(self.blob_path(digest)).ok());
         Ok(Swept {
             freed,
             missing: self.holds.held().into_iter().filter(is_missing).collect(),
             blobs: present.len(),
-            bytes: sizes.map(|file| file.len()).sum(),
+            bytes: self.count()?,
         })
+    }
+
+    /// Measures the bytes in use anew.
+    pub(super) fn count(&self) -> io::Result<u64> {
+        let files = fs::read_dir(self.root.join(BLOBS))?.chain(fs::read_dir(self.root.join(PARTIAL))?);
+        let bytes = files.filter_map(|file| Some(file.ok()?.metadata().ok()?.len())).sum();
+        self.used.store(bytes, Relaxed);
+        Ok(bytes)
     }
 
     fn flush(&self) -> io::Result<()> {
@@ -91,17 +99,17 @@ mod tests {
     #[test]
     fn a_start_removes_a_blob_that_was_damaged_before_it_was_flushed() {
         let root = tempfile::tempdir().unwrap();
-        let volume = Volume::open(root.path()).unwrap();
+        let volume = Volume::open(root.path(), None).unwrap();
         let [whole, torn] = ["whole", "torn"].map(|bytes| add(&volume, bytes));
         fs::write(volume.blob_path(torn.name()), "\0\0\0\0").unwrap();
-        let volume = Volume::open(root.path()).unwrap();
+        let volume = Volume::open(root.path(), None).unwrap();
         assert!(volume.find(whole.name()).is_some() && volume.find(torn.name()).is_none());
     }
 
     #[test]
     fn sweeps_remove_what_is_not_held_and_name_what_is_held_but_gone() {
         let root = tempfile::tempdir().unwrap();
-        let volume = Volume::open(root.path()).unwrap();
+        let volume = Volume::open(root.path(), None).unwrap();
         let [_kept, lost] = ["kept", "lost"].map(|bytes| add(&volume, bytes));
         drop(add(&volume, "garbage"));
         fs::write(volume.partial_path(Id::of(&1)), "abandoned").unwrap();
@@ -116,6 +124,6 @@ mod tests {
     fn a_layout_from_the_future_is_left_alone() {
         let root = tempfile::tempdir().unwrap();
         fs::write(root.path().join("format"), "2\n").unwrap();
-        assert!(Volume::open(root.path()).err().unwrap().to_string().contains("has layout 2"));
+        assert!(Volume::open(root.path(), None).err().unwrap().to_string().contains("has layout 2"));
     }
 }
