@@ -44,7 +44,8 @@ async fn main() -> Result<()> {
     if !options.synthetic_only {
         trials.extend(real::trials(&folder, options.seed).await?);
     }
-    println!("| Model | Settings | File, MiB | Runner | Server | Estimate | Ratio |\n|---|---|--:|--:|--:|--:|--:|");
+    println!("| Model | Settings | File | Runner | Server | Estimate | Ratio | Before the burst |");
+    println!("|---|---|--:|--:|--:|--:|--:|--:|");
     let mut outcomes = Vec::new();
     for trial in trials {
         let trial = Trial { full_rounds: options.rounds, ..trial };
@@ -52,13 +53,18 @@ async fn main() -> Result<()> {
         println!("{}", row(&trial, &outcome));
         outcomes.push(outcome);
     }
-    summarise(&outcomes);
+    summarise("With the burst", &outcomes, ratio);
+    summarise("Before the burst", &outcomes, ratio_before_burst);
     ensure!(outcomes.iter().all(|outcome| ratio(outcome) >= 1.0), "an estimate was below the peak");
     Ok(())
 }
 
 fn ratio(outcome: &Outcome) -> f64 {
     outcome.estimate.total as f64 / outcome.peak() as f64
+}
+
+fn ratio_before_burst(outcome: &Outcome) -> f64 {
+    outcome.estimate.total as f64 / (outcome.runner_before_burst + outcome.server) as f64
 }
 
 fn row(trial: &Trial, outcome: &Outcome) -> String {
@@ -75,7 +81,7 @@ fn row(trial: &Trial, outcome: &Outcome) -> String {
     let env: Vec<_> = trial.env.iter().map(|(name, value)| format!(" {}={value}", &name["OLLAMA_".len()..])).collect();
     let sizes = [content.weights.size, outcome.runner, outcome.server, outcome.estimate.total];
     format!(
-        "| {} {}{traits} | {} x {}{} | {} | {:.2} |",
+        "| {} {}{traits} | {} x {}{} | {} | {:.2} | {:.2} |",
         shape.architecture,
         shape.quantization,
         outcome.revision.context_length,
@@ -83,17 +89,18 @@ fn row(trial: &Trial, outcome: &Outcome) -> String {
         env.concat(),
         sizes.map(|bytes| (bytes / MIB).to_string()).join(" | "),
         ratio(outcome),
+        ratio_before_burst(outcome),
     )
 }
 
-fn summarise(outcomes: &[Outcome]) {
+fn summarise(load: &str, outcomes: &[Outcome], ratio: fn(&Outcome) -> f64) {
     for band in draw::BANDS {
         let in_band = outcomes.iter().filter(|outcome| band.contains(&(outcome.revision.content.weights.size / MIB)));
         let mut ratios: Vec<_> = in_band.map(ratio).collect();
         ratios.sort_by(f64::total_cmp);
         if let (Some(least), Some(most), count) = (ratios.first(), ratios.last(), ratios.len()) {
             let median = f64::midpoint(ratios[(count - 1) / 2], ratios[count / 2]);
-            println!("{band:?} MiB: {count} pairs, least {least:.2}, median {median:.2}, most {most:.2}");
+            println!("{load}, {band:?} MiB: {count} pairs, least {least:.2}, median {median:.2}, most {most:.2}");
         }
     }
 }

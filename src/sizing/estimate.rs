@@ -18,6 +18,9 @@ const DECODED_IMAGE: u64 = 64 * MIB;
 const MOST_PATCHES: u64 = 8192;
 /// Ollama's engine keeps 24 earlier states of a recurrent layer beside the present one.
 const RECURRENT_COPIES: u64 = 25;
+/// Each request to llama.cpp leaves a sampler of three floats a token, which only Go's collector frees. The collector
+/// does not see that memory, and runs once in 130 to 150 short requests.
+const DEAD_SAMPLERS: u64 = 150;
 /// Intermediate results are 32-bit floats.
 const FLOAT: u64 = 4;
 
@@ -131,7 +134,8 @@ fn process(shape: &Shape, runner: &Runner) -> u64 {
         Engine::LlamaCpp => (MIB / 8, 7),
         Engine::Ollama => (MIB * 3 / 4, 10),
     };
-    let samplers = product([runner.parallel, shape.vocabulary.into(), 4 * FLOAT]);
+    let dead_samplers = if runner.engine == Engine::LlamaCpp && !shape.embeds { DEAD_SAMPLERS } else { 0 };
+    let samplers = product([4 * runner.parallel + 3 * dead_samplers, shape.vocabulary.into(), FLOAT]);
     PROCESS + product([shape.blocks.into(), per_block]) + product([tokenizer, shape.header_bytes]) + samplers
 }
 

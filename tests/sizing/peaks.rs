@@ -1,4 +1,5 @@
 use lab::gguf::{Family, Model};
+use modelshard::api::MIB;
 
 use crate::trial::{Trial, Weights};
 
@@ -10,7 +11,7 @@ fn trial(model: &Model, context: u32) -> Trial {
 async fn check(trial: Trial) {
     let outcome = trial.run().await.unwrap();
     let estimate = outcome.estimate;
-    assert!(estimate.floor <= outcome.runner && outcome.peak() <= estimate.total, "{outcome:#?}");
+    assert!(estimate.floor <= outcome.runner_before_burst && outcome.peak() <= estimate.total, "{outcome:#?}");
     assert!(estimate.total <= 2 * outcome.peak(), "{outcome:#?}");
 }
 
@@ -34,6 +35,14 @@ async fn a_sliding_window_model_stays_within_its_estimate() {
 #[tokio::test]
 async fn an_embedder_given_a_full_input_stays_within_its_estimate() {
     check(trial(&Model::bert(), 2048)).await;
+}
+
+#[tokio::test]
+async fn the_samplers_that_short_requests_leave_behind_stay_within_the_estimate() {
+    let model = Model::new(Family::Qwen2).vocabulary(64_000);
+    let outcome = Trial::of(Weights::Synthetic(model), 256).run().await.unwrap();
+    assert!(outcome.runner > outcome.runner_before_burst + 32 * MIB, "Ollama frees them sooner now: {outcome:#?}");
+    assert!(outcome.peak() <= outcome.estimate.total, "{outcome:#?}");
 }
 
 #[tokio::test]

@@ -19,6 +19,8 @@ use serde_json::{Value, json};
 const SHORT_ROUNDS: u32 = 8;
 /// Enough for the context to overflow and shift, and for the sampler's garbage to be collected a few times.
 const PREDICTED_TOKENS: u32 = 48;
+/// Two of the intervals at which a llama.cpp runner frees the samplers of past requests.
+const BURST: u32 = 300;
 /// The side of the image that a vision model is sent.
 const IMAGE_SIDE: u32 = 2048;
 
@@ -49,6 +51,8 @@ pub struct Outcome {
     pub estimate: Estimate,
     /// The runner's peak resident set, with the pages of its program.
     pub runner: u64,
+    /// The same before the burst of short requests.
+    pub runner_before_burst: u64,
     /// How far the server's peak resident set rose above its idle one.
     pub server: u64,
 }
@@ -82,8 +86,13 @@ impl Trial {
             try_join_all(requests).await.with_context(|| ollama.process().log())?;
         }
         let estimate = sizing::estimate(&revision, serving);
-        let (runner, server) = (peak(only_child(server)?)?, peak(server)?.saturating_sub(idle));
-        Ok(Outcome { revision, estimate, runner, server })
+        let runner = only_child(server)?;
+        let runner_before_burst = peak(runner)?;
+        if !revision.content.shape.embeds {
+            burst(runner).await?;
+        }
+        let (runner, server) = (peak(runner)?, peak(server)?.saturating_sub(idle));
+        Ok(Outcome { revision, estimate, runner, runner_before_burst, server })
     }
 
     fn serving(&self) -> Result<Serving> {
@@ -150,6 +159,24 @@ async fn ask(ollama: &Ollama, revision: &Revision, seed: u64, full: bool) -> Res
     };
     let counted = answer["prompt_eval_count"].as_u64().unwrap_or(0);
     ensure!(counted >= tokens.into(), "only {counted} of {tokens} tokens were read");
+    Ok(())
+}
+
+/// Sends a llama.cpp runner one-token requests as the server does, but without the server, which would parse the
+/// header for each and take minutes.
+async fn burst(runner: u32) -> Result<()> {
+    let command = fs::read_to_string(format!("/proc/{runner}/cmdline"))?;
+    if command.contains("--ollama-engine") {
+        return Ok(());
+    }
+    let port = command.split('\0').skip_while(|&word| word != "--port").nth(1).context("the runner has no port")?;
+    let options = json!({"num_predict": 1, "top_k": 40, "top_p": 0.9, "temperature": 0.8, "repeat_penalty": 1.1});
+    let (client, request) = (lab::http(), json!({"prompt": "a", "options": options}));
+    for _ in 0..BURST {
+        lab::json_of(client.get(format!("http://127.0.0.1:{port}/health"))).await?;
+        let completion = client.post(format!("http://127.0.0.1:{port}/completion")).header("connection", "close");
+        completion.json(&request).send().await?.error_for_status()?.bytes().await?;
+    }
     Ok(())
 }
 

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     api::{ModelPool, ModelShard, ModelShardSpec, Quantity},
-    sizing::AGENT_MEMORY,
+    sizing::{AGENT_MEMORY, OLLAMA_ENV},
 };
 
 const HOME: &str = "/var/lib/modelshard";
@@ -48,6 +48,7 @@ pub fn children(pool: &ModelPool, shard: &ModelShard, size: &ModelShardSpec, ima
         .env("OLLAMA_MAX_LOADED_MODELS", 10_000)
         // Later releases would keep a prompt cache that nobody has booked.
         .env("LLAMA_ARG_CACHE_RAM", 0);
+    let ollama = OLLAMA_ENV.iter().fold(ollama, |ollama, (name, value)| ollama.env(name, value));
     let ollama = pool.spec.ollama.env.iter().fold(ollama, |ollama, variable| ollama.put("env", json!(variable)));
 
     let apart = json!({"topologyKey": "kubernetes.io/hostname", "labelSelector": component.selector(pool)});
