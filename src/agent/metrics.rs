@@ -13,9 +13,10 @@ use super::{driver::Shared, state::Figures};
 
 type Metric = (&'static str, MetricType, &'static str, fn(&Figures) -> f64);
 
-const METRICS: [Metric; 10] = [
+const METRICS: [Metric; 11] = [
     ("model_loaded", Gauge, "1 while the model's runner is in memory.", |it| f64::from(it.loaded)),
     ("model_loads", Counter, "Loads of the model's runner.", |it| it.loads as f64),
+    ("model_load_seconds", Counter, "Time that those loads took.", |it| it.load_time.as_secs_f64()),
     ("model_evictions", Counter, "Times that its runner gave way to another.", |it| it.evictions as f64),
     ("model_booked_bytes", Gauge, "The memory booked for its runner.", |it| it.booked as f64),
     ("model_memory_bytes", Gauge, "The memory that its runner uses.", |it| it.used as f64),

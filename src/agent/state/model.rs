@@ -110,6 +110,9 @@ pub struct Runner {
     pub measured_at: u64,
     pub score: Score,
     pub loads: u64,
+    /// When its latest load began, and what the loads that succeeded took in all.
+    pub load_began: Option<Instant>,
+    pub load_time: Duration,
     pub evictions: u64,
 }
 
@@ -197,6 +200,8 @@ impl Runner {
             measured_at: 0,
             score: Score::default(),
             loads: 0,
+            load_began: None,
+            load_time: Duration::ZERO,
             evictions: 0,
         }
     }

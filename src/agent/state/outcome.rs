@@ -51,6 +51,7 @@ impl State {
             Outcome::Loaded(process) => {
                 (runner.phase, runner.process) = (Phase::Up, process);
                 runner.loads += 1;
+                runner.load_time += runner.load_began.take().map_or(Duration::ZERO, |began| now - began);
             }
             Outcome::Stopped => runner.went_down(),
             Outcome::Discarded(revision) => {

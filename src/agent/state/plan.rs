@@ -109,7 +109,7 @@ impl State {
         for (id, revision) in self.wanted(now) {
             let Some(room) = self.room_for(&self.runners[&id]) else { continue };
             match room {
-                Room::Free => steps.extend(self.start_load(id, revision)),
+                Room::Free => steps.extend(self.start_load(id, revision, now)),
                 Room::After(evictions) => victims = evictions,
             }
             break;
@@ -159,10 +159,10 @@ impl State {
         eviction::victims(residents.collect(), lacking.saturating_sub(coming)).map(Room::After)
     }
 
-    fn start_load(&mut self, id: Id, revision: Id) -> Option<Step> {
+    fn start_load(&mut self, id: Id, revision: Id, now: Instant) -> Option<Step> {
         let runner = self.runners.get_mut(&id)?;
         let model = runner.models.get(&revision)?;
-        runner.phase = Phase::Loading;
+        (runner.phase, runner.load_began) = (Phase::Loading, Some(now));
         self.loaded_on_request = model.first_in_line().is_some();
         Some(Step::Load { revision: model.revision.clone(), booked: runner.booked, alone: model.suspect() })
     }
