@@ -19,6 +19,8 @@ pub const DRAIN: &str = "modelshard.dev/drain";
 /// The key of a shard's ConfigMap that holds its list of entries.
 pub const MODELS_KEY: &str = "models.json";
 pub const GATEWAY_PORT: u16 = 11434;
+/// Where every pod of a pool serves its probes and metrics.
+pub const ADMIN_PORT: u16 = 9090;
 
 /// Whether an annotation is there, with any value but "false".
 pub fn is_set(annotations: &BTreeMap<String, String>, key: &str) -> bool {

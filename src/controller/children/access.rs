@@ -80,7 +80,7 @@ fn reachable_only_from(pool: &ModelPool, component: Component, caller: Component
         "policyTypes": ["Ingress"],
         "ingress": [
             {"from": [{"podSelector": caller.selector(pool)}], "ports": [{"protocol": "TCP", "port": pod::PORT}]},
-            {"ports": [{"protocol": "TCP", "port": pod::ADMIN_PORT}]},
+            {"ports": [{"protocol": "TCP", "port": names::ADMIN_PORT}]},
         ],
     }});
     Child::shared(pool, component, ChildKind::NetworkPolicy, &policy)

@@ -4,11 +4,10 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use super::{CHECKSUM, Component, access::token_name, merge::merge_template};
-use crate::api::{Fragment, Id, ModelPool};
+use crate::api::{Fragment, Id, ModelPool, names::ADMIN_PORT};
 
 /// Where the agent and the store serve.
 pub const PORT: u16 = 8080;
-pub const ADMIN_PORT: u16 = 9090;
 const OLLAMA_HOST: &str = "127.0.0.1:11434";
 const TOKEN_DIR: &str = "/var/run/modelshard/token";
 /// The customary "nonroot". Nothing depends on it, so a pod template may set any other.
