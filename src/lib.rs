@@ -12,3 +12,4 @@ pub mod placement;
 pub mod runtime;
 pub mod sizing;
 pub mod store;
+pub mod tune;

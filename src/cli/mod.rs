@@ -3,10 +3,14 @@
 //! Each command is a module with its `Args` and a `run`. They share `target` (which cluster and namespace),
 //! `manifests` (`-f`), `live` (a pool as it runs) and `output`.
 
+mod bench;
 pub mod live;
 pub mod manifests;
 pub mod output;
+mod plan;
+mod subject;
 pub mod target;
+mod tune;
 
 use std::process::ExitCode;
 
@@ -29,6 +33,12 @@ pub struct Cli {
 enum Command {
     /// Check manifests as the API server would, without a cluster
     Validate(manifests::Files),
+    /// Show how models would be packed into shards, from files alone or as a change to a live pool
+    Plan(plan::Args),
+    /// Measure a live pool's models, and save a profile for tune
+    Bench(bench::Args),
+    /// Try settings of a pool against its models and traffic, and recommend one
+    Tune(Box<tune::Args>),
 }
 
 /// How a command ended that did not fail. A failure exits with 1, and bad arguments or manifests with 2.
@@ -57,10 +67,12 @@ pub fn main(definition: clap::Command) -> ExitCode {
     }
 }
 
-#[expect(clippy::unused_async, reason = "the commands that talk to a cluster are")]
-async fn run(command: Command, _target: &Target) -> anyhow::Result<Exit> {
+async fn run(command: Command, target: &Target) -> anyhow::Result<Exit> {
     match command {
         Command::Validate(files) => validate(&files),
+        Command::Plan(args) => plan::run(args, target).await,
+        Command::Bench(args) => bench::run(args, target).await,
+        Command::Tune(args) => tune::run(*args, target).await,
     }
 }
 

@@ -1,0 +1,171 @@
+//! `tune`: tries settings of a pool, and recommends one.
+
+mod flags;
+
+use std::{fs, path::Path};
+
+use anyhow::{Context, ensure};
+use indicatif::ProgressBar;
+use serde::Serialize;
+use serde_json::Value;
+
+pub use self::flags::Args;
+use super::{
+    Exit,
+    manifests::{self, Source},
+    output::{self, count},
+    subject::Subject,
+    target::Target,
+};
+use crate::{
+    api::Residency,
+    tune::{Advice, Outcome, Profile, Report, Setting, Start, Study, Timing, Traffic, Verdict, figures, trace},
+};
+
+/// About a screenful. The report and `-o json` have every setting.
+const MOST_ROWS: usize = 15;
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Answer<'a> {
+    recommended: &'a Outcome,
+    meets_goals: bool,
+    reasons: Vec<String>,
+    patch: Value,
+    notes: &'a [String],
+    /// The pool's present setting comes first.
+    outcomes: &'a [Outcome],
+}
+
+pub async fn run(args: Args, target: &Target) -> anyhow::Result<Exit> {
+    let subject = args.subject.read(target).await?;
+    let Subject { inventory, spec: pool, .. } = &subject;
+    let sized = inventory.demands.iter().any(|demand| demand.listing().is_some());
+    ensure!(sized, "the pool {:?} has no model of known size; `modelshard plan` says what is missing", subject.name);
+    let traffic = traffic(&args, &subject)?;
+    let profile = args.profile.as_deref().map(read_profile).transpose()?.unwrap_or_default();
+    let timing = Timing::new(inventory, &profile, args.request_seconds);
+    let holdings = subject.holdings();
+    let start = holdings.as_deref().map_or(Start::Arriving, Start::From);
+    let study = Study { inventory, pool, start, nodes: args.nodes()?, traffic: &traffic, timing: &timing };
+
+    let settings = args.grid(&study)?.settings(Setting::of(pool));
+    let progress = ProgressBar::new(settings.len() as u64);
+    let outcomes = study.sweep(&settings, || progress.inc(1));
+    progress.finish_and_clear();
+    let advice = Advice::new(outcomes, args.goals(), !study.nodes.is_empty());
+    let advice =
+        advice.context("no node holds even one shard pod; give a larger --node or a smaller --shard-memory")?;
+
+    let (best, notes) = (advice.best(), notes(&args, &study, &advice));
+    let command = patch_command(&subject, &best.setting);
+    if let Some(path) = &args.report {
+        let (policy, forecast) = &study.forecast(&best.setting);
+        let report =
+            Report { pool: &subject.name, advice: &advice, forecast, policy, command: &command, notes: &notes };
+        fs::write(path, report.to_string()).with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    let meets_goals = advice.goals.are_met_by(best);
+    let (reasons, patch) = (advice.reasons(), best.setting.patch());
+    let answer = Answer { recommended: best, meets_goals, reasons, patch, notes: &notes, outcomes: &advice.outcomes };
+    args.output.print(&answer, |answer| for_people(answer, &advice, &command))?;
+    Ok(Exit::met_if(meets_goals && best.unplaced == 0))
+}
+
+fn traffic(args: &Args, Subject { inventory, .. }: &Subject) -> anyhow::Result<Traffic> {
+    let Some(path) = args.trace.as_ref().or(args.rates.as_ref()) else { return Ok(Traffic::even(inventory)) };
+    let Source { name, text, .. } = &Source::read(path)?;
+    let traffic = if args.trace.is_some() {
+        trace::read_trace(text).map(|trace| Traffic::recorded(inventory, &trace))
+    } else {
+        trace::read_rates(text).map(|rates| Traffic::at_rates(inventory, &rates))
+    };
+    let traffic = traffic.map_err(|error| manifests::Error::Invalid(vec![format!("{name}:{error}")]))?;
+    ensure!(
+        !traffic.is_empty(),
+        "{name} has no request for a model of the pool; it names {}",
+        some(&traffic.strangers)
+    );
+    Ok(traffic)
+}
+
+fn read_profile(path: &Path) -> anyhow::Result<Profile> {
+    let Source { name, text, .. } = &Source::read(path)?;
+    let invalid =
+        |error| manifests::Error::Invalid(vec![format!("{name} is not a profile that `bench` saved: {error}")]);
+    Ok(serde_json::from_str(text).map_err(invalid)?)
+}
+
+/// What the figures rest on, and what they leave out.
+fn notes(args: &Args, study: &Study, advice: &Advice) -> Vec<String> {
+    let (traffic, models) = (study.traffic, || study.inventory.models());
+    let mut notes = Vec::new();
+    if args.trace.is_some() {
+        let rate = traffic.rate.map(|rate| format!(", {rate:.2} a second")).unwrap_or_default();
+        notes.push(format!("Replayed {}{rate}.", count(traffic.len(), "request")));
+    } else if args.rates.is_none() && models().any(|model| model.spec.residency == Residency::OnDemand) {
+        notes.push(
+            "Every model counts as equally popular, which overstates cold starts; give --trace or --rates.".into(),
+        );
+    }
+    if !traffic.strangers.is_empty() {
+        notes.push(format!("Requests for names that no model has were left out: {}.", some(&traffic.strangers)));
+    }
+    if models().all(|model| model.spec.residency == Residency::Pinned) {
+        notes.push("Every model is Pinned, so none starts cold and overcommit changes nothing.".into());
+    }
+    if advice.best().queued.is_none() {
+        notes.push(
+            "Queueing is not predicted: it takes --rates or a trace with times, and --profile or --request-seconds."
+                .into(),
+        );
+    }
+    if let declared @ 1.. = study.inventory.declared() {
+        notes.push(format!("The memory of {} is as declared, whatever parallel is.", count(declared, "model")));
+    }
+    if args.profile.is_none() {
+        notes.push("Load times are estimated from sizes; `modelshard bench` measures them for --profile.".into());
+    }
+    if let unplaced @ 1.. = advice.best().unplaced {
+        notes.push(format!("Every setting leaves {} unplaced; `modelshard plan` says why.", count(unplaced, "model")));
+    }
+    notes
+}
+
+/// The first few of these names.
+fn some(names: &[String]) -> String {
+    let (first, rest) = names.split_at(names.len().min(3));
+    let first = first.iter().map(|name| format!("{name:?}")).collect::<Vec<_>>().join(", ");
+    if rest.is_empty() { first } else { format!("{first} and {} more", rest.len()) }
+}
+
+fn patch_command(subject: &Subject, setting: &Setting) -> String {
+    let word = |text: &str| {
+        let plain = text.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '-');
+        if plain { text.to_owned() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+    };
+    let namespace = subject.namespace.as_ref().map(|it| format!(" -n {}", word(it))).unwrap_or_default();
+    let (pool, patch) = (word(&subject.name), word(&setting.patch().to_string()));
+    format!("kubectl{namespace} patch modelpool {pool} --type merge -p {patch}")
+}
+
+fn for_people(answer: &Answer, advice: &Advice, command: &str) -> String {
+    let mut shown = advice.frontier();
+    shown.truncate(MOST_ROWS);
+    shown.extend((!shown.contains(&0)).then_some(0));
+    shown.sort_by_key(|&at| advice.outcomes[at].expense().to_bits());
+    let (headings, rows) = figures::table(&shown.iter().map(|&at| &advice.outcomes[at]).collect::<Vec<_>>());
+    let headings = headings.into_iter().chain(["Verdict"]).map(str::to_uppercase).collect();
+    let labels = shown.iter().map(|&at| advice.verdict(at)).map(Verdict::label);
+    let rows = rows.into_iter().zip(labels).map(|(row, label)| [row, vec![label.into()]].concat());
+    let lines = |lines: &[String]| {
+        lines.iter().map(|line| format!("\n  {}", output::printable(line))).collect::<Vec<_>>().concat()
+    };
+    let mut parts = vec![
+        output::table(std::iter::once(headings).chain(rows)).trim_end().to_owned(),
+        format!("Recommended: {}{}", answer.recommended.setting, lines(&answer.reasons)),
+    ];
+    parts.extend((!answer.notes.is_empty()).then(|| format!("Notes:{}", lines(answer.notes))));
+    parts.extend((!advice.keeps_present()).then(|| format!("To apply it:\n  {}", output::printable(command))));
+    parts.join("\n\n")
+}
