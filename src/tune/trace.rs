@@ -18,9 +18,9 @@ pub enum Error {
     #[error("1: no header has a column named {0}; add one, and save the file as CSV")]
     NoColumn(&'static str),
     #[error("{line}: {field}: {value:?} is not {expected}")]
-    BadField { line: u64, field: &'static str, value: String, expected: &'static str },
+    BadField { line: usize, field: &'static str, value: String, expected: &'static str },
     #[error("{line}: more fields than the header has; put quotes around a value with {delimiter:?} in it")]
-    TooManyFields { line: u64, delimiter: char },
+    TooManyFields { line: usize, delimiter: char },
     #[error("1: there are no requests below the header")]
     Empty,
     #[error("{}: {}", .0.position().map_or(1, csv::Position::line), .0)]
@@ -73,6 +73,7 @@ pub fn read_rates(text: &str) -> Result<Vec<(String, f64)>, Error> {
 
 /// The rows below a header, each as its model and one more value.
 struct Table<'a> {
+    text: &'a str,
     reader: csv::Reader<&'a [u8]>,
     record: StringRecord,
     delimiter: u8,
@@ -82,7 +83,8 @@ struct Table<'a> {
 }
 
 struct Row<'a> {
-    line: u64,
+    /// The file up to the end of the row.
+    read: &'a [u8],
     model: &'a str,
     value: Option<&'a str>,
     /// Spreadsheets part fields with something other than commas where numbers have a decimal comma.
@@ -104,7 +106,7 @@ impl<'a> Table<'a> {
             let mut rows = reader.records().take(MOST_PREAMBLE + 1).flatten();
             let (model, header) = rows.find_map(|header| Some((column(&header, &MODEL)?, header)))?;
             let value = column(&header, value_names);
-            Some(Self { reader, record: StringRecord::new(), delimiter, header, model, value })
+            Some(Self { text, reader, record: StringRecord::new(), delimiter, header, model, value })
         };
         DELIMITERS.into_iter().find_map(with_delimiter).ok_or(Error::NoColumn("model"))
     }
@@ -120,20 +122,26 @@ impl<'a> Table<'a> {
                 break;
             }
         }
-        let line = self.record.position().map_or(0, csv::Position::line);
-        if !self.record.iter().skip(self.header.len()).all(blank) {
-            return Err(Error::TooManyFields { line, delimiter: self.delimiter.into() });
-        }
         let cell = |column| self.record.get(column).unwrap_or_default().trim();
         let (model, value) = (cell(self.model), self.value.map(cell));
-        let row = Row { line, model, value, decimal_comma: self.delimiter != b',' };
+        let read = &self.text.as_bytes()[..self.reader.position().byte() as usize];
+        let row = Row { read, model, value, decimal_comma: self.delimiter != b',' };
+        if !self.record.iter().skip(self.header.len()).all(blank) {
+            return Err(Error::TooManyFields { line: row.line(), delimiter: self.delimiter.into() });
+        }
         if model.is_empty() { Err(row.bad("model", model, "a model's name")) } else { Ok(Some(row)) }
     }
 }
 
 impl Row<'_> {
+    /// The reader's own count misses empty lines.
+    fn line(&self) -> usize {
+        let count = |ending| memchr::memchr_iter(ending, self.read.trim_ascii_end()).count();
+        1 + count(b'\n').max(count(b'\r'))
+    }
+
     fn bad(&self, field: &'static str, value: &str, expected: &'static str) -> Error {
-        Error::BadField { line: self.line, field, value: value.chars().take(80).collect(), expected }
+        Error::BadField { line: self.line(), field, value: value.chars().take(80).collect(), expected }
     }
 
     fn number(&self, text: &str) -> Option<f64> {

@@ -15,7 +15,7 @@ fn number(value: &Value) -> f64 {
 #[test]
 fn skewed_traffic_earns_more_overcommit_than_even_traffic() {
     let desk = twelve("OnDemand");
-    let sweep = "tune -f in.yaml --shard-memory 1Gi --strategy Pack --overcommit 1,3";
+    let sweep = "tune -f in.yaml --shard-memory 1Gi --strategy Pack --overcommit 1,4";
     let even = desk.json(sweep);
     assert_eq!(column(&even["outcomes"], "shards"), json!([1, 3, 1]));
     assert!((number(&even["outcomes"][2]["coldStarts"]) - 8.0 / 12.0).abs() < 0.02, "{even}");
@@ -24,7 +24,7 @@ fn skewed_traffic_earns_more_overcommit_than_even_traffic() {
     desk.write("trace.csv", &format!("model\n{}stranger\n", "m0\nM1:latest\n".repeat(50)));
     let skewed = desk.json(&format!("{sweep} --trace trace.csv"));
     assert_eq!(skewed["recommended"]["coldStarts"], 0.02);
-    let spec = json!({"shard": {"memory": "1Gi"}, "ollama": {"parallel": 1}, "strategy": "Pack", "overcommit": 3.0});
+    let spec = json!({"shard": {"memory": "1Gi"}, "ollama": {"parallel": 1}, "strategy": "Pack", "overcommit": 4.0});
     assert_eq!(skewed["patch"], json!({"spec": spec}));
     assert!(skewed["notes"].to_string().contains("stranger"));
 }
