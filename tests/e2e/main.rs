@@ -2,6 +2,7 @@
 //! `restricted` namespace of its own in one shared cluster.
 
 mod bad_sources;
+mod memory;
 mod pools;
 mod serving;
 mod site;
