@@ -172,8 +172,8 @@ impl Store {
             .patch("default-0", &params, &shard)
             .await
             .unwrap();
-        let list =
-            json!({"apiVersion": "v1", "kind": "ConfigMap", "data": {"models.json": json!(entries).to_string()}});
+        let list = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "modelconfig-default-0"},
+            "data": {"models.json": json!(entries).to_string()}});
         let config_maps = Api::<ConfigMap>::namespaced(client, &self.namespace);
         config_maps.patch("modelconfig-default-0", &params, &Patch::Apply(list)).await.unwrap();
     }
