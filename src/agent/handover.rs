@@ -3,7 +3,8 @@
 use std::{collections::HashSet, pin::pin};
 
 use futures::{Stream, StreamExt};
-use kube::ResourceExt;
+use k8s_openapi::api::core::v1::Namespace;
+use kube::{Api, Client, ResourceExt};
 use tokio::sync::watch;
 
 use super::state::View;
@@ -72,6 +73,14 @@ fn siblings<'a>(shard: &'a ModelShard, pod: &'a str) -> impl Iterator<Item = &'a
 
 fn served(copies: &[CopyReport]) -> impl Iterator<Item = (&str, Id)> {
     copies.iter().filter(|copy| copy.state.serves()).map(|copy| (copy.name.as_str(), copy.revision))
+}
+
+/// Returns only if the namespace is being deleted. Its pods go before its ModelShards do, and none is replaced.
+pub async fn namespace_ends(client: Client, namespace: &str) {
+    let found = Api::<Namespace>::all(client).get(namespace).await;
+    if !found.is_ok_and(|namespace| namespace.metadata.deletion_timestamp.is_some()) {
+        std::future::pending::<()>().await;
+    }
 }
 
 /// Returns when `holds` does, looking again at each change of either.

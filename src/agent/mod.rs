@@ -126,7 +126,7 @@ pub async fn run(args: Args, shutdown: CancellationToken) -> anyhow::Result<()> 
     let statuses = follow(Api::namespaced(client.clone(), namespace), named(&args.shard));
     let (listed, seen, life) = (SetOnce::new(), watch::Sender::default(), watch::Sender::default());
     let reporter = Reporter {
-        shards: Api::namespaced(client, namespace),
+        shards: Api::namespaced(client.clone(), namespace),
         shard: args.shard.clone(),
         pod_uid: args.pod_uid.clone(),
         blank: Report { name: args.pod_name.clone(), address, ..Report::default() },
@@ -148,7 +148,7 @@ pub async fn run(args: Args, shutdown: CancellationToken) -> anyhow::Result<()> 
     let connections = GracefulShutdown::new();
     let reporting = reporter.run(shared.view.subscribe(), life.subscribe(), seen.subscribe());
     let deadline = tokio::select! {
-        deadline = live(&args, &shared, &seen, &life, reporting, shutdown) => deadline,
+        deadline = live(&args, client, &shared, &seen, &life, reporting, shutdown) => deadline,
         () = Proxy::new(shared.clone(), token, args.ollama_host)?.serve(listener, &connections) => Instant::now(),
         _ = background => Instant::now(),
         failed = driver.run() => return failed,
@@ -160,6 +160,7 @@ pub async fn run(args: Args, shutdown: CancellationToken) -> anyhow::Result<()> 
 /// Reports until the pod is told to stop, hands over, and finishes its requests. Returns when the pod must be gone.
 async fn live(
     args: &Args,
+    client: kube::Client,
     shared: &Shared,
     seen: &watch::Sender<Shard>,
     life: &watch::Sender<Life>,
@@ -172,7 +173,10 @@ async fn live(
         let drained = Instant::now() + args.limits().drain;
         life.send_replace(Life::Terminating);
         let spare = handover::until(seen, &shared.view, |shard, view| shard.can_spare(&args.pod_uid, view));
-        let replaced = timeout_at(drained, spare).await.is_ok();
+        let replaced = tokio::select! {
+            spared = timeout_at(drained, spare) => spared.is_ok(),
+            () = handover::namespace_ends(client, &args.common.namespace) => false,
+        };
         tracing::info!(replaced, "withdrawing");
         drained + LAST_STREAMS
     };

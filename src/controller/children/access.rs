@@ -41,6 +41,7 @@ pub fn children(view: &View, pool: &ModelPool) -> Vec<Child> {
         only(&lists, config_maps(FOLLOW)),
         only(&shards, ours("modelshards", FOLLOW)),
         only(&shards, ours("modelshards/status", &["patch"])),
+        only(pool.namespace().as_slice(), json!({"apiGroups": [""], "resources": ["namespaces"], "verbs": ["get"]})),
     ];
     let store = [
         Some(ours("trainedmodels", FOLLOW)),
