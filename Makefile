@@ -1,5 +1,5 @@
 # docs/development.md explains each target.
-.PHONY: lint test demo bench
+.PHONY: lint test binaries demo bench
 
 PROFILE = release
 BINARIES = $(or $(CARGO_TARGET_DIR),target)/$(patsubst dev,debug,$(PROFILE))
@@ -17,8 +17,10 @@ lint:
 test:
 	cargo test --locked --no-fail-fast
 
-demo:
+binaries:
 	cargo build --locked --bins --profile $(PROFILE)
+
+demo: binaries
 	exec $(BINARIES)/lab demo $(BINARIES)/modelshard $(if $(filter-out 0,$(ONCE)),--once)
 
 bench:

@@ -28,12 +28,14 @@ impl Demo {
         let hub = FileServer::start(lab::hub::mirror()?)?;
         let mut make = Command::new("make");
         make.arg("-C").arg(lab::repo_path("")).args(["demo", "PROFILE=dev"]).args(make_args);
-        make.env("TMPDIR", &temporary).env("HF_ENDPOINT", hub.base_url()).envs(env.iter().copied());
-        // What cargo tells a test about its package would make the inner cargo run build scripts again.
-        for (name, _) in std::env::vars() {
-            if ["CARGO_PKG_", "CARGO_MANIFEST_", "LAB_KEEP"].iter().any(|prefix| name.starts_with(prefix)) {
-                make.env_remove(name);
-            }
+        make.env("TMPDIR", &temporary)
+            .env("HF_ENDPOINT", hub.base_url())
+            .env_remove("LAB_KEEP")
+            .envs(env.iter().copied());
+        // A plain `cargo test` has built both binaries, but `cargo test --test demo` builds only modelshard.
+        let binaries = Path::new(env!("CARGO_BIN_EXE_modelshard")).with_file_name("");
+        if binaries.join("lab").exists() {
+            make.arg("--assume-old=binaries").arg(format!("BINARIES={}", binaries.display()));
         }
         Ok(Self { process: Process::spawn(&mut make, folder.join("log"))?, temporary, _hub: hub, _folder: folder })
     }

@@ -48,7 +48,16 @@ async fn models_wait_for_their_pool_and_outlive_it() -> Result<()> {
 
         site.apply_pool(json!({})).await?;
         site.until_ready("early").await;
-        site.cluster.kubectl(&["delete", "namespace", &site.namespace, "--timeout=2m"]).await.map(drop)
+        let namespace = format!("namespace/{}", site.namespace);
+        site.kubectl(&["delete", &namespace, "--wait=false"]).await?;
+        let gone = async || site.kubectl(&["get", "pods", "-o", "name"]).await.is_ok_and(|pods| pods.is_empty());
+        eventually("the pods go, without waiting five minutes for a replacement", gone).await;
+        // Kubernetes looks at the namespace again after half of its pods' grace period, or when it changes.
+        let _ = site.kubectl(&["annotate", &namespace, "look=again"]).await;
+        let gone =
+            async || site.kubectl(&["get", &namespace, "--ignore-not-found"]).await.is_ok_and(|left| left.is_empty());
+        eventually("the namespace is gone", gone).await;
+        Ok(())
     })
     .await
 }
