@@ -57,7 +57,7 @@ impl Admission {
     }
 }
 
-/// The server parses the header anew for each request; the rest is buffers and goroutines.
+/// The server parses the header anew for each request, which takes four to five times its length.
 fn request_bytes(shape: &Shape) -> u64 {
     let image = if shape.vision.is_some() { IMAGE_REQUEST_BYTES } else { 0 };
     shape.header_bytes.saturating_mul(5).saturating_add(MIB / 4 + image)

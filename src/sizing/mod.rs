@@ -16,6 +16,5 @@ mod shape;
 
 pub use budget::*;
 pub use estimate::*;
-pub use runner::takes_adapter;
 pub use serving::*;
 pub use shape::shape;

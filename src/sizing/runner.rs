@@ -27,14 +27,10 @@ pub struct Runner {
     pub attended: u64,
     /// The tokens in a layer's cache. An encoder has none.
     pub cached: u64,
-    /// The layers that cache only a sliding window, and the tokens in each.
+    /// The layers that cache only a sliding window.
     pub windowed_blocks: u64,
+    /// The tokens in the cache of each of those.
     pub windowed: u64,
-}
-
-/// Whether Ollama can apply a LoRA adapter to the model. Its own engine refuses to load one.
-pub fn takes_adapter(revision: &Revision, serving: Serving) -> bool {
-    engines(revision, serving).contains(&Engine::LlamaCpp)
 }
 
 /// The requests that the runner answers at once.

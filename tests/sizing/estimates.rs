@@ -1,6 +1,6 @@
 use modelshard::{
     api::{GIB, MIB, Revision, Shape, Vision},
-    sizing::{Estimate, Serving, estimate, takes_adapter},
+    sizing::{Estimate, Serving, estimate},
 };
 use serde_json::{Value, json};
 
@@ -71,12 +71,6 @@ fn a_sliding_window_saves_memory_only_on_ollamas_own_engine() {
     let cache = |family| estimate_of(&Shape { sliding_window: 512, ..shape(family) }, &json!({})).parts.kv_cache;
     assert_eq!(cache("gemma3"), FULL_CACHE * 2 / 12 + FULL_CACHE * 10 / 12 / 4);
     assert_eq!(cache("gemma2"), FULL_CACHE);
-}
-
-#[test]
-fn only_llama_cpp_takes_adapters() {
-    let takes = |family| takes_adapter(&revision_of(&shape(family), MIB, 2048), Serving::default());
-    assert_eq!(["llama", "qwen2", "qwen3", "gemma3"].map(takes), [true, true, false, false]);
 }
 
 #[test]
