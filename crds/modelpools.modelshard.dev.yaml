@@ -1,6 +1,8 @@
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  labels:
+    app.kubernetes.io/version: "0.1.0"
   name: modelpools.modelshard.dev
 spec:
   group: modelshard.dev

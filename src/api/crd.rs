@@ -6,11 +6,12 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
 use kube::CustomResourceExt;
 use serde_json::json;
 
-use super::{ModelPool, ModelShard, TrainedModel};
+use super::{ModelPool, ModelShard, TrainedModel, names};
 
 /// The definitions in `crds/`.
 pub fn crds() -> [CustomResourceDefinition; 3] {
     let [mut pool, shard, mut model] = [ModelPool::crd(), ModelShard::crd(), TrainedModel::crd()].map(|mut crd| {
+        crd.metadata.labels = Some([(names::VERSION_LABEL.into(), names::VERSION.into())].into());
         visit(root(&mut crd), &in_kubernetes_terms);
         // An absent field of a status is unknown, not a default.
         visit(status(&mut crd), &|field| field.default = None);

@@ -5,6 +5,10 @@ use std::collections::BTreeMap;
 pub const GROUP: &str = "modelshard.dev";
 pub const API_VERSION: &str = "modelshard.dev/v1alpha1";
 
+/// This program's version, which the CRDs carry under `VERSION_LABEL`.
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+pub const VERSION_LABEL: &str = "app.kubernetes.io/version";
+
 pub const POOL_LABEL: &str = "modelshard.dev/pool";
 pub const SHARD_LABEL: &str = "modelshard.dev/shard";
 pub const COMPONENT_LABEL: &str = "app.kubernetes.io/component";

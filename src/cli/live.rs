@@ -3,14 +3,15 @@
 use std::{collections::BTreeMap, fmt::Debug};
 
 use anyhow::{Context, anyhow};
-use k8s_openapi::api::core::v1::ConfigMap;
+use k8s_openapi::{NamespaceResourceScope, api::core::v1::ConfigMap};
 use kube::{Api, Client, Resource, ResourceExt, api::ListParams};
 use serde::de::DeserializeOwned;
 
 use super::{output, target::Scope};
 use crate::{
     api::{Entry, ModelPool, ModelShard, TrainedModel, names},
-    placement::{Holding, Listing},
+    placement::{Health, Holding, Listing, Load, Policy, Replica},
+    sizing,
 };
 
 /// Few round trips, yet no answer so large that it strains the API server.
@@ -43,6 +44,10 @@ impl Pool {
         found.ok_or_else(|| not_found::<ModelPool>(client, name))
     }
 
+    pub fn policy(&self) -> Policy {
+        Policy::of(&self.pool.spec, sizing::shard_capacity(&self.pool.spec.shard))
+    }
+
     /// The shards as the planner takes them.
     pub fn holdings(&self) -> Vec<Holding<'_>> {
         self.shards.iter().map(Shard::holding).collect()
@@ -50,6 +55,19 @@ impl Pool {
 }
 
 impl Shard {
+    pub fn load(&self) -> Load {
+        self.load_with(None)
+    }
+
+    /// What its list would take with one more model.
+    pub fn load_with(&self, more: Option<&Listing>) -> Load {
+        let models = self.list.chunk_by(|a, b| a.entry.model_name == b.entry.model_name);
+        let replicas = models.chain(more.map(std::slice::from_ref)).enumerate().flat_map(|(model, copies)| {
+            copies.iter().map(move |it| Replica { model, booking: it.booking, leaving: None, health: Health::Serving })
+        });
+        Load::of(&replicas.collect::<Vec<_>>())
+    }
+
     pub fn holding(&self) -> Holding<'_> {
         Holding {
             index: self.shard.spec.index,
@@ -98,6 +116,23 @@ fn listings(config_map: &ConfigMap) -> Vec<Listing> {
     Entry::list_in(config_map).inspect_err(warn).unwrap_or_default().into_iter().map(Listing::new).collect()
 }
 
+/// The object of this name in the client's namespace.
+pub async fn get<K>(client: &Client, name: &str) -> anyhow::Result<K>
+where
+    K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Debug + DeserializeOwned,
+{
+    get_opt(client, name).await?.ok_or_else(|| not_found::<K>(client, name))
+}
+
+pub async fn get_opt<K>(client: &Client, name: &str) -> anyhow::Result<Option<K>>
+where
+    K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Debug + DeserializeOwned,
+{
+    // Asked for in a list, a missing object is told from a missing CRD, and the name cannot change the path.
+    let named = ListParams::default().fields(&format!("metadata.name={name}"));
+    Ok(list(Api::default_namespaced(client.clone()), named).await?.pop())
+}
+
 /// Every match, a page at a time.
 pub async fn list<K>(api: Api<K>, params: ListParams) -> anyhow::Result<Vec<K>>
 where
@@ -117,7 +152,7 @@ where
     }
 }
 
-pub fn not_installed() -> anyhow::Error {
+fn not_installed() -> anyhow::Error {
     anyhow!("modelshard is not installed in this cluster; run `modelshard install --image REF`")
 }
 

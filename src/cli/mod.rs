@@ -1,16 +1,26 @@
 //! The commands that people type, as `modelshard` or as `kubectl modelshard`.
 //!
 //! Each command is a module with its `Args` and a `run`. They share `target` (which cluster and namespace),
-//! `manifests` (`-f`), `live` (a pool as it runs) and `output`.
+//! `manifests` (`-f`), `live` (a pool as it runs), `wait` and `output`.
 
 mod bench;
+mod completions;
+mod deploy;
+mod drain;
+mod explain;
+mod import;
+mod install;
 pub mod live;
 pub mod manifests;
+mod models;
 pub mod output;
 mod plan;
+pub mod proxy;
+mod status;
 mod subject;
 pub mod target;
 mod tune;
+mod wait;
 
 use std::process::ExitCode;
 
@@ -31,6 +41,28 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Install or upgrade the CRDs and the controller
+    Install(install::Args),
+    /// Show what is installed, and what is missing or not ready
+    Check(install::check::Args),
+    /// Remove what install made
+    Uninstall(install::uninstall::Args),
+    /// Create or change a model, and wait until it serves
+    Deploy(Box<deploy::Args>),
+    /// Delete models
+    Undeploy(models::Undeploy),
+    /// Read models' sources again, and wait until what they hold now serves
+    Refresh(models::Refresh),
+    /// Show each shard's memory and models
+    Status(status::Args),
+    /// Say why a model is where it is or waits, how its memory adds up, and what would fix it
+    Explain(explain::Args),
+    /// Move a shard's models elsewhere and remove it
+    Drain(drain::Args),
+    /// Put a pool on localhost, for the ollama CLI or any other client
+    Proxy(proxy::Args),
+    /// Make manifests from those of KServe, ollama-operator or KubeAI, a Modelfile or a running Ollama
+    Import(import::Args),
     /// Check manifests as the API server would, without a cluster
     Validate(manifests::Files),
     /// Show how models would be packed into shards, from files alone or as a change to a live pool
@@ -39,6 +71,11 @@ enum Command {
     Bench(bench::Args),
     /// Try settings of a pool against its models and traffic, and recommend one
     Tune(Box<tune::Args>),
+    /// Print a shell's completion script
+    Completions(completions::Args),
+    /// Answer kubectl's request to complete a word
+    #[command(hide = true)]
+    Complete(completions::Words),
 }
 
 /// How a command ended that did not fail. A failure exits with 1, and bad arguments or manifests with 2.
@@ -58,7 +95,7 @@ impl Exit {
 /// Runs the command that the arguments name. `definition` is that of [`Cli`], with whatever more the help should list.
 pub fn main(definition: clap::Command) -> ExitCode {
     let cli = Cli::from_arg_matches(&definition.get_matches()).unwrap_or_else(|error| error.exit());
-    match runtime::block_on(run(cli.command, &cli.target)) {
+    match runtime::block_on(Box::pin(run(cli.command, &cli.target))) {
         Ok(exit) => ExitCode::from(exit as u8),
         Err(error) => {
             output::note(format_args!("error: {}", describe(&error)));
@@ -69,10 +106,23 @@ pub fn main(definition: clap::Command) -> ExitCode {
 
 async fn run(command: Command, target: &Target) -> anyhow::Result<Exit> {
     match command {
+        Command::Install(args) => install::run(args, target).await,
+        Command::Check(args) => install::check::run(args, target).await,
+        Command::Uninstall(args) => install::uninstall::run(args, target).await,
+        Command::Deploy(args) => deploy::run(*args, target).await,
+        Command::Undeploy(args) => models::undeploy(args, target).await,
+        Command::Refresh(args) => models::refresh(args, target).await,
+        Command::Status(args) => status::run(args, target).await,
+        Command::Explain(args) => explain::run(args, target).await,
+        Command::Drain(args) => drain::run(args, target).await,
+        Command::Proxy(args) => proxy::run(args, target).await,
+        Command::Import(args) => import::run(args, target).await,
         Command::Validate(files) => validate(&files),
         Command::Plan(args) => plan::run(args, target).await,
         Command::Bench(args) => bench::run(args, target).await,
         Command::Tune(args) => tune::run(*args, target).await,
+        Command::Completions(args) => completions::script(&args),
+        Command::Complete(words) => completions::answer(words).await,
     }
 }
 

@@ -102,6 +102,10 @@ pub fn table(rows: impl IntoIterator<Item = impl IntoIterator<Item = impl Displa
     text
 }
 
+pub fn indented(text: &str) -> String {
+    text.lines().flat_map(|line| ["  ", line, "\n"]).collect()
+}
+
 /// What long work is doing now: a spinner on a terminal, and otherwise a line for each change.
 pub struct Progress(ProgressBar);
 

@@ -16,7 +16,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 #[command(next_help_heading = "Cluster")]
 pub struct Target {
     /// The namespace [default: that of the context]
-    #[arg(short, long, global = true, value_name = "NAME")]
+    #[arg(short, long, global = true, value_name = "NAMESPACE")]
     pub namespace: Option<String>,
     /// The kubeconfig context to use
     #[arg(long, global = true, value_name = "NAME")]

@@ -6,3 +6,4 @@ mod memory;
 mod pools;
 mod serving;
 mod site;
+mod tools;

@@ -1,5 +1,7 @@
 //! Files that are generated from the source. `UPDATE=1 cargo test --test generated` writes them again.
 
+mod chart;
+
 use std::{env, fs, path::Path};
 
 use kube::ResourceExt;

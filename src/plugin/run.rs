@@ -1,0 +1,7 @@
+//! `kubectl modelshard`.
+
+mod sibling;
+
+fn main() -> std::process::ExitCode {
+    sibling::hand_over(&[])
+}
