@@ -22,7 +22,7 @@ const HELD_BACK: Duration = Duration::from_secs(20);
 
 #[derive(Clone)]
 pub struct Load {
-    body: PathBuf,
+    pub body: PathBuf,
     pub models: usize,
     pub connections: usize,
     pub seconds: u32,

@@ -4,7 +4,7 @@
 mod backend;
 mod contenders;
 mod load;
-#[expect(dead_code, reason = "the benchmark needs only part of the tests' pool")]
+#[expect(dead_code, clippy::unwrap_used, reason = "this is the tests' pool, of which the benchmark needs a part")]
 #[path = "../../tests/gateway/pool.rs"]
 mod pool;
 

@@ -141,9 +141,10 @@ impl Gateway {
         self.http.get(format!("http://{}{path}", self.admin)).send().await?.error_for_status()?.text().await
     }
 
-    /// The value of a series, named without the `modelshard_gateway_` that all share.
+    /// The value of a series, named without the prefix and the `pool` label that all share.
     pub async fn metric(&self, series: &str) -> Option<u64> {
-        let (metrics, series) = (self.admin("/metrics").await.unwrap(), format!("modelshard_gateway_{series} "));
+        let metrics = self.admin("/metrics").await.unwrap().replace("pool=\"default\",", "");
+        let series = format!("modelshard_gateway_{series} ");
         metrics.lines().find_map(|line| line.strip_prefix(&series)?.parse().ok())
     }
 

@@ -146,20 +146,16 @@ async fn a_wait_ends_as_soon_as_it_is_in_vain() {
     let pool = Pool::new().await;
     pool.apply("m", &json!({})).await;
     let gateway = pool.gateway(&[]).await;
-    let waiting_chat = async || {
-        lab::eventually("a request waits", async || {
-            let chat = tokio::spawn(gateway.chat("m"));
-            lab::eventually("it ends or waits", async || {
-                chat.is_finished() || gateway.metric(WAITING).await == Some(1)
-            })
+    // Until the gateway has seen the last change, a chat may still be refused at once.
+    let try_to_wait = async || {
+        let chat = tokio::spawn(gateway.chat("m"));
+        lab::eventually("it ends or waits", async || chat.is_finished() || gateway.metric(WAITING).await == Some(1))
             .await;
-            (!chat.is_finished()).then_some(chat)
-        })
-        .await
+        (!chat.is_finished()).then_some(chat)
     };
     let refusal = |reason: &str| (503, json!({"error": format!("the model is not being served: {reason}")}));
 
-    let chat = waiting_chat().await;
+    let chat = lab::eventually("a chat waits", &try_to_wait).await;
     let stalled =
         json!({"type": "Stalled", "status": "True", "reason": "NotFound", "message": "404", "observedGeneration": 1});
     pool.set_status("m", json!({"conditions": [stalled]})).await;
@@ -167,12 +163,12 @@ async fn a_wait_ends_as_soon_as_it_is_in_vain() {
 
     // The condition now speaks of an earlier spec.
     pool.apply("m", &json!({"spec": {"system": "mended"}})).await;
-    let chat = waiting_chat().await;
+    let chat = lab::eventually("a chat waits", &try_to_wait).await;
     pool.apply("m", &json!({"spec": {"replicas": 0}})).await;
     assert_eq!(chat.await.unwrap(), refusal("it is scaled to 0 replicas"));
 
     pool.apply("m", &json!({"spec": {"replicas": 1}})).await;
-    let chat = waiting_chat().await;
+    let chat = lab::eventually("a chat waits", &try_to_wait).await;
     pool.delete("m").await;
     assert_eq!(chat.await.unwrap().0, 404);
 }
