@@ -68,6 +68,7 @@ impl Answer {
             relay.record(status);
             Response::new(Either::Left(Full::new(first)))
         } else {
+            relay.record_if_ended();
             let rest = stream::unfold(Some(relay), async |relay| relay?.next().await);
             let frames = stream::iter([Ok(first)]).chain(rest).map(|piece| piece.map(Frame::data));
             Response::new(Either::Right(StreamBody::new(frames.boxed())))
@@ -130,17 +131,15 @@ impl Relay {
         if self.source.connection.is_some() {
             match self.source.next_piece().await {
                 Ok(piece) => {
-                    if self.source.progress.ended {
-                        // Clients hang up on seeing the last item, and have not left early by that.
-                        self.record(self.status);
-                    }
+                    self.record_if_ended();
                     return Some((Ok(piece), Some(self)));
                 }
                 Err(error) => broken = Some(error),
             }
         }
         let Progress { ended, failed, .. } = self.source.progress;
-        if if self.is_stream { ended } else { broken.is_none() } {
+        let complete = if self.is_stream { ended } else { broken.is_none() };
+        if complete {
             self.record(self.status);
             return None;
         }
@@ -152,6 +151,13 @@ impl Relay {
             _ => Ok(self.source.dialect.stream_error(&Error::CutShort).into()),
         };
         Some((last, None))
+    }
+
+    /// Clients hang up on seeing the last item, and have not left early by that.
+    fn record_if_ended(&mut self) {
+        if self.source.progress.ended {
+            self.record(self.status);
+        }
     }
 
     fn record(&mut self, status: StatusCode) {

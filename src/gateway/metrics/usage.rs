@@ -11,7 +11,7 @@ use crate::gateway::{
 };
 
 /// In seconds, from a warm small model to a cold large one. Few, as each is a series for every model in use.
-pub const FIRST_TOKEN_BOUNDS: [f64; 10] = [0.025, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 15.0, 60.0, f64::MAX];
+pub const FIRST_TOKEN_BOUNDS: [f64; 10] = [0.025, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 15.0, 60.0, f64::INFINITY];
 /// nginx's code for a client that left before its answer was complete.
 const CLIENT_LEFT: u16 = 499;
 
