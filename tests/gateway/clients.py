@@ -22,7 +22,9 @@ def use_ollama():
     check.assertIn("completion", native.show("chat").capabilities)
     whole = native.chat("chat", HELLO, keep_alive=0, options={"num_ctx": 64})
     check.assertEqual(whole.model, "chat")
-    check.assertEqual("".join(p.message.content for p in native.chat("chat", HELLO, stream=True)), whole.message.content)
+    check.assertEqual(
+        "".join(p.message.content for p in native.chat("chat", HELLO, stream=True)), whole.message.content
+    )
     check.assertNotEqual(native.chat("other", HELLO).message.content, whole.message.content)
     check.assertTrue(native.generate("chat", "hello").response)
     check.assertEqual(len(native.embed("embed", ["a", "b"]).embeddings), 2)
