@@ -1,0 +1,46 @@
+//! What `kubectl apply` refuses, and what it says.
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use crate::fixture::Fixture;
+
+async fn assert_refused(kind: &str, cases: &[(&str, Value, &str, &str)]) -> Result<()> {
+    let fixture = Fixture::new().await?;
+    for (name, spec, field, advice) in cases {
+        let object =
+            json!({"apiVersion": "modelshard.dev/v1alpha1", "kind": kind, "metadata": {"name": name}, "spec": spec});
+        let refusal =
+            fixture.plane.apply_in(&fixture.namespace, &object.to_string()).await.expect_err("refused").to_string();
+        assert!(refusal.contains(field) && refusal.contains(advice), "{spec}: {refusal}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_bad_model_is_refused_with_the_field_and_the_fix() -> Result<()> {
+    let with = |key: &str, value: Value| json!({"model": {"storageUri": "ollama://m", key: value}});
+    let memory = [json!("1GB"), json!("lots"), json!("0"), json!(0), json!("-1Gi"), json!(-5), json!("1e999999999")];
+    let mut cases = memory.map(|memory| ("m", with("memory", memory), "spec.model.memory", "900Mi")).to_vec();
+    cases.extend([
+        ("m", with("storageUri", json!("ftp://host/m.gguf")), "spec.model.storageUri", "hf://"),
+        ("m", with("framework", json!("sklearn")), "spec.model.framework", "write ollama"),
+        ("m", json!({"model": {}}), "spec.model.storageUri", "Required"),
+        ("m", json!({"model": {"storageUri": "ollama://m"}, "parameters": {"num_ctx": 1}}), "num_ctx", "unknown field"),
+    ]);
+    assert_refused("TrainedModel", &cases).await
+}
+
+#[tokio::test]
+async fn an_impossible_pool_is_refused_with_the_field_and_the_fix() -> Result<()> {
+    let cases = [
+        ("p", json!({"minShards": 3, "maxShards": 2}), "spec.minShards", "maxShards"),
+        ("p", json!({"shard": {"memory": "100Mi"}}), "spec.shard.memory", "256Mi"),
+        ("p", json!({"store": {"ephemeral": true, "existingClaim": "c"}}), "spec.store", "only one"),
+        ("p", json!({"gateway": {"service": {"type": "LoadBalancer"}}}), "spec.gateway", "allowAnonymous"),
+        ("p", json!({"gateway": {"ingress": {"host": "a.example"}}}), "spec.gateway", "apiKeysSecretRef"),
+        ("p", json!({"ollama": {"env": [{"name": "OLLAMA_HOST", "value": "0.0.0.0"}]}}), "spec.ollama.env", "itself"),
+        ("9.lives", json!({}), "metadata.name", "a letter first"),
+    ];
+    assert_refused("ModelPool", &cases).await
+}
