@@ -3,7 +3,10 @@
 use std::collections::{BTreeMap, HashMap};
 
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::{Resource, ResourceExt, api::DynamicObject};
+use kube::{
+    Resource, ResourceExt,
+    api::{ApiResource, DynamicObject, TypeMeta},
+};
 use serde_json::{Value, json};
 
 use super::{
@@ -210,6 +213,9 @@ impl View {
 
     pub fn put_child(&mut self, kind: ChildKind, mut child: DynamicObject) {
         if self.is_news(Kind::Child(kind), &child) {
+            // The items of a list come without these.
+            let ApiResource { api_version, kind: kind_name, .. } = kind.resource();
+            child.types = Some(TypeMeta { api_version, kind: kind_name });
             child.metadata.managed_fields = None;
             self.children.insert((kind, child.name_any()), json!(child));
             self.touch_children();

@@ -13,7 +13,7 @@ use k8s_openapi::{
 };
 use kube::{
     Api, Resource, ResourceExt,
-    api::{ListParams, Patch, PatchParams},
+    api::{ListParams, Patch, PatchParams, PostParams},
 };
 use lab::{CONTROLLER_NAMESPACE, ControlPlane, Process, Scratch, Write, eventually};
 use modelshard::api::{
@@ -76,7 +76,8 @@ impl Fixture {
     }
 
     pub async fn apply<K: Kind>(&self, name: &str, spec: Value) -> Result<K> {
-        let object = json!({"apiVersion": K::api_version(&()), "kind": K::kind(&()), "spec": spec});
+        let object =
+            json!({"apiVersion": K::api_version(&()), "kind": K::kind(&()), "metadata": {"name": name}, "spec": spec});
         Ok(self.api().patch(name, &PatchParams::apply("test").force(), &Patch::Apply(object)).await?)
     }
 
@@ -161,11 +162,10 @@ impl Fixture {
     pub async fn report(&self, shard: &str, list: &[Entry], state: CopyState, peak: u64) -> Result<()> {
         let labels = json!({names::POOL_LABEL: POOL, names::COMPONENT_LABEL: "shard", names::SHARD_LABEL: shard});
         let spec = json!({"containers": [{"name": "agent", "image": "none"}]});
-        let pod =
-            Patch::Apply(json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"labels": labels}, "spec": spec}));
+        let pod = serde_json::from_value(json!({"metadata": {"name": shard, "labels": labels}, "spec": spec}))?;
         let pod = match self.api::<Pod>().get_opt(shard).await? {
             Some(existing) => existing,
-            None => self.api::<Pod>().patch(shard, &PatchParams::apply("test"), &pod).await?,
+            None => self.api::<Pod>().create(&PostParams::default(), &pod).await?,
         };
         let copy = |entry: &Entry| {
             let (name, revision) = (entry.model_name.clone(), entry.revision.as_ref()?.id);

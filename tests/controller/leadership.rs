@@ -15,7 +15,7 @@ use crate::fixture::Fixture;
 async fn pair(fixture: &Fixture) -> Result<(Process, Process, String)> {
     let leader = fixture.start_controller(&["--lease-seconds=6"])?;
     leader.wait_until("it leads", async || fixture.lease().await).await?;
-    let admin = format!("127.0.0.1:{}", lab::free_port()?);
+    let admin = format!("127.0.0.1:{}", lab::free_port());
     let standby = fixture.start_controller(&["--admin-listen", &admin])?;
     fixture.apply_pool(json!({})).await?;
     Ok((leader, standby, format!("http://{admin}/metrics")))
