@@ -1,5 +1,5 @@
 # docs/development.md explains each target.
-.PHONY: lint test binaries demo bench
+.PHONY: lint test soak binaries demo bench
 
 PROFILE = release
 BINARIES = $(or $(CARGO_TARGET_DIR),target)/$(patsubst dev,debug,$(PROFILE))
@@ -16,6 +16,9 @@ lint:
 
 test:
 	cargo test --locked --no-fail-fast
+
+soak:
+	FAULTS=60 MINUTES=30 cargo test --locked --test faults -- --nocapture
 
 binaries:
 	cargo build --locked --bins --profile $(PROFILE)

@@ -13,7 +13,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use fixture::{Fixture, POOL};
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::core::v1::ConfigMap;
@@ -138,7 +138,7 @@ impl<'a> Pool<'a> {
             (pool.status?.ready_models as usize == count).then_some(())
         });
         tokio::select! {
-            ended = agents => ended?,
+            ended = Box::pin(agents) => ended?,
             ready = ready => ready?,
         }
         self.until_idle().await
@@ -190,7 +190,7 @@ impl<'a> Pool<'a> {
         self.controller.wait().await?;
         let before = self.fixture.writes()?.len();
         self.controller = self.fixture.start_controller(&[])?;
-        self.controller.wait_until("synced", async || Ok(ensure!(self.controller.log().contains("synced")))).await?;
+        self.controller.until_logged("synced").await?;
         self.until_idle().await?;
         let writes: Vec<_> =
             self.fixture.writes()?.split_off(before).into_iter().map(|it| (it.resource, it.code)).collect();

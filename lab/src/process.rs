@@ -100,6 +100,11 @@ impl Process {
         }
     }
 
+    /// Waits until it has printed `text`.
+    pub async fn until_logged(&self, text: &str) -> Result<()> {
+        self.wait_until(text, async || self.log().contains(text).then_some(()).context("not logged yet")).await
+    }
+
     /// Everything that it has printed so far.
     pub fn log(&self) -> String {
         String::from_utf8_lossy(&fs::read(&self.log).unwrap_or_default()).into_owned()

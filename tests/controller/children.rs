@@ -35,7 +35,7 @@ async fn nothing_is_written_at_rest_and_a_restart_changes_nothing() -> Result<()
     controller.signal(Signal::TERM);
     assert!(controller.wait().await?.success());
     let next = fixture.start_controller(&[])?;
-    next.wait_until("it has synced", async || Ok(ensure!(next.log().contains("synced")))).await?;
+    next.until_logged("synced").await?;
     fixture.until_at_rest().await;
     let after: Vec<_> =
         fixture.writes()?.split_off(before).into_iter().map(|write| (write.resource, write.code)).collect();

@@ -74,7 +74,7 @@ async fn a_leader_that_was_stalled_past_its_lease_writes_nothing_when_it_wakes()
     successor.signal(Signal::STOP);
     fixture.apply_model("b", "1Mi", json!({})).await?;
     stalled.signal(Signal::CONT);
-    stalled.wait_until("it steps down", async || Ok(ensure!(stalled.log().contains("no longer the leader")))).await?;
+    stalled.until_logged("no longer the leader").await?;
     assert_eq!(fixture.writes()?.len(), before);
     successor.signal(Signal::CONT);
     fixture.until_placed("default-0: a b").await;

@@ -2,8 +2,11 @@
 //! `restricted` namespace of its own in one shared cluster.
 
 mod bad_sources;
+mod changes;
 mod memory;
 mod pools;
 mod serving;
 mod site;
 mod tools;
+#[expect(dead_code, reason = "the fault run uses the rest")]
+mod traffic;

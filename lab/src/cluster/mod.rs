@@ -117,6 +117,18 @@ impl Cluster {
         self.local()?.add_node().await
     }
 
+    /// Drops every packet from and to a node, as a dead link would, or ends that. The rules are the cluster's own.
+    pub fn connect_node(&self, node: &str, connected: bool) -> Result<()> {
+        let _inside = self.local()?.network.enter()?;
+        for rule in [["INPUT", "-i"], ["FORWARD", "-i"], ["FORWARD", "-o"]] {
+            let mut iptables = std::process::Command::new(crate::tools::debian("iptables", "iptables")?);
+            crate::process::run(
+                iptables.arg(if connected { "-D" } else { "-I" }).args(rule).args([node, "-j", "DROP"]),
+            )?;
+        }
+        Ok(())
+    }
+
     /// For its count of writes and its API server's process.
     pub fn control_plane(&self) -> Result<&ControlPlane> {
         Ok(&self.local()?.plane)

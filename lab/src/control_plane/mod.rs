@@ -8,6 +8,7 @@ use std::net::Ipv4Addr;
 use std::ops::Deref;
 use std::path::Path;
 use std::process::Command;
+use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
 pub use audit::Write;
@@ -29,7 +30,8 @@ const WORKLOAD_CONTROLLERS: &str = "garbagecollector,namespace,deployment,replic
 pub struct ControlPlane {
     access: Access,
     controller_manager: Option<Process>,
-    api_server: Process,
+    api_server: Mutex<Arc<Process>>,
+    api_server_flags: String,
     _etcd: Process,
     folder: Scratch,
 }
@@ -65,9 +67,9 @@ impl ControlPlane {
         let etcd_url = format!("http://127.0.0.1:{}", free_port());
         let etcd = daemon(&folder, "etcd", &etcd_flags(&etcd_url))?;
         std::fs::write(folder.join("audit.yaml"), audit::POLICY)?;
-        let flags = api_server_flags(address, port, &etcd_url, controllers.is_some());
-        let api_server = daemon(&folder, "kube-apiserver", &flags)?;
-        let mut plane = Self { access, controller_manager: None, api_server, _etcd: etcd, folder };
+        let api_server_flags = api_server_flags(address, port, &etcd_url, controllers.is_some());
+        let api_server = Mutex::new(daemon(&folder, "kube-apiserver", &api_server_flags)?.into());
+        let mut plane = Self { access, controller_manager: None, api_server, api_server_flags, _etcd: etcd, folder };
         plane.until_serving().await?;
         // Before the garbage collector starts, which looks for new kinds only every 30 s.
         plane.install_crds().await?;
@@ -78,8 +80,17 @@ impl ControlPlane {
     }
 
     /// The API server's process: `Signal::STOP` and `Signal::CONT` make an outage.
-    pub fn api_server(&self) -> &Process {
-        &self.api_server
+    pub fn api_server(&self) -> Arc<Process> {
+        crate::locked(&self.api_server).clone()
+    }
+
+    /// Kills the API server, starts another on the same address and etcd, and waits until that serves.
+    pub async fn restart_api_server(&self) -> Result<()> {
+        let old = self.api_server();
+        old.signal(crate::Signal::KILL);
+        old.wait().await?;
+        *crate::locked(&self.api_server) = daemon(&self.folder, "kube-apiserver", &self.api_server_flags)?.into();
+        self.until_serving().await
     }
 
     /// Every write so far, oldest first, but for the API server's own.
@@ -107,14 +118,14 @@ impl ControlPlane {
             Api::<Namespace>::all(client.clone()).get("default").await?;
             Ok(())
         };
-        self.api_server.wait_until("the API server is ready", serves).await
+        self.api_server().wait_until("the API server is ready", serves).await
     }
 
     async fn install_crds(&self) -> Result<()> {
         self.kubectl(&["create", "-k", &repo_path("crds").to_string_lossy()]).await?;
         // kubectl fails at once on a definition that has no conditions yet.
         let established = async || self.kubectl(&["wait", "--for=condition=Established", "crd", "--all"]).await;
-        self.api_server.wait_until("the CRDs are established", established).await.map(drop)
+        self.api_server().wait_until("the CRDs are established", established).await.map(drop)
     }
 
     async fn start_controller_manager(&mut self, controllers: &str) -> Result<()> {

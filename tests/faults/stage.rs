@@ -1,0 +1,128 @@
+//! The pool that the faults are inflicted on.
+
+use std::{collections::BTreeSet, fs, time::Duration};
+
+use anyhow::{Context, Result, ensure};
+use k8s_openapi::api::core::v1::Pod;
+use kube::{Api, ResourceExt, api::ListParams};
+use lab::{CONTROLLER_NAMESPACE, eventually};
+use modelshard::api::{ModelPool, ModelShard, TrainedModel, condition};
+use serde_json::json;
+
+use crate::{
+    site::{POOL, Site},
+    traffic::Call,
+};
+
+/// These have two copies each, on shards 0 and 1, and are asked all the time. A model's seed is its position.
+pub const STEADY: [&str; 2] = ["steady-a", "steady-b"];
+/// The seeds that come and go under the name "passing".
+const PASSING: [u64; 3] = [2, 3, 4];
+/// Ends the churn of a run that hangs.
+const MOST_CYCLES: usize = 10_000;
+
+pub struct Stage<'a> {
+    pub site: &'a Site,
+    /// By seed.
+    pub signatures: Vec<String>,
+}
+
+impl<'a> Stage<'a> {
+    pub async fn set(site: &'a Site) -> Result<Self> {
+        site.cluster.add_node().await?;
+        let shard = json!({"threads": 1, "drainSeconds": 60});
+        site.apply_pool(json!({"shard": shard, "gateway": {"replicas": 2}})).await?;
+        fs::write(site.folder.join("page.gguf"), "<html>not a model</html>")?;
+        site.apply_model("bad", &site.files.url("page.gguf")).await?;
+        for (seed, name) in (0..).zip(STEADY) {
+            site.apply::<TrainedModel>(name, json!({"model": {"storageUri": site.publish(seed)?}, "replicas": 2}))
+                .await?;
+        }
+        let mut signatures = Vec::new();
+        for seed in 0..(STEADY.len() + PASSING.len()) as u64 {
+            signatures.push(site.expected(seed).await?);
+        }
+        let stage = Self { site, signatures };
+        stage.until_whole().await;
+        Ok(stage)
+    }
+
+    pub fn calls(&self) -> Vec<Call> {
+        STEADY
+            .iter()
+            .zip(&self.signatures)
+            .map(|(name, right)| Call::Ask((*name).into(), vec![right.clone()]))
+            .collect()
+    }
+
+    pub async fn churn(&self) -> Result<()> {
+        for cycle in 0..MOST_CYCLES {
+            self.churn_once(cycle).await?;
+            tokio::time::sleep(Duration::from_secs(2)).await;
+        }
+        anyhow::bail!("the run takes too long")
+    }
+
+    /// Adds, updates and deletes a model. It has one copy, so a fault may fail its request, but never change its answer.
+    pub async fn churn_once(&self, cycle: usize) -> Result<()> {
+        let site = self.site;
+        for seed in [cycle, cycle + 1].map(|step| PASSING[step % PASSING.len()]) {
+            let uri = site.publish(seed)?;
+            eventually("the model is applied", async || site.apply_model("passing", &uri).await).await;
+            let answer = eventually("it is ready and answers", async || {
+                site.until_ready("passing").await;
+                tokio::time::timeout(Duration::from_secs(10), site.signature("passing")).await?
+            })
+            .await;
+            // A gateway that is cut off from the API server may be one step behind.
+            let earlier = PASSING.iter().any(|&other| answer == self.signatures[other as usize]);
+            ensure!(earlier, "a model of seed {seed} answered {answer}");
+            eventually("it answers as its spec says", async || {
+                site.signature("passing").await.is_ok_and(|answer| answer == self.signatures[seed as usize])
+            })
+            .await;
+        }
+        eventually("it is deleted", async || site.kubectl(&["delete", "tm/passing", "--ignore-not-found"]).await).await;
+        Ok(())
+    }
+
+    pub async fn controllers(&self) -> Result<Vec<Pod>> {
+        let pods = Api::<Pod>::namespaced(self.site.cluster.client().await?, CONTROLLER_NAMESPACE);
+        Ok(pods.list(&ListParams::default()).await?.items)
+    }
+
+    /// The name of the pod that leads, and what tells this term from any other.
+    pub async fn leader(&self) -> Result<(String, String)> {
+        let get =
+            ["-n", CONTROLLER_NAMESPACE, "get", "lease/modelshard-controller", "-o=jsonpath={.spec.holderIdentity}"];
+        let identity = self.site.cluster.kubectl(&get).await?;
+        Ok((identity.split('_').next().context("nobody leads")?.into(), identity))
+    }
+
+    /// Waits until every pod is ready, the pool says so too, and every shard pod serves the steady models.
+    pub async fn until_whole(&self) {
+        let whole = lab::within(Duration::from_mins(6), "the pool is whole", async || {
+            let site = self.site;
+            let pods = site.api::<Pod>().list(&ListParams::default()).await?.items;
+            for pod in pods.iter().chain(&self.controllers().await?) {
+                let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
+                let ready = conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True");
+                ensure!(ready && pod.metadata.deletion_timestamp.is_none(), "{} is not ready", pod.name_any());
+            }
+            ensure!(pods.len() == 5, "there are {} pods", pods.len());
+            let pool = site.api::<ModelPool>().get(POOL).await?.status.context("no status")?;
+            ensure!(condition::holds(&pool.conditions, condition::READY), "{:?}", pool.conditions);
+            for shard in site.api::<ModelShard>().list(&ListParams::default()).await? {
+                let copies = shard.reports().flat_map(|(_, report)| &report.models);
+                let serving: BTreeSet<_> = copies.filter(|copy| copy.state.serves()).map(|copy| &*copy.name).collect();
+                ensure!(STEADY.iter().all(|name| serving.contains(name)), "{} serves {serving:?}", shard.name_any());
+            }
+            for name in STEADY {
+                let status = site.api::<TrainedModel>().get(name).await?.status.context("no status")?;
+                ensure!(status.ready_replicas == 2, "{name}: {:?}", status.conditions);
+            }
+            Ok(())
+        });
+        whole.await.expect("the pool recovers");
+    }
+}
