@@ -10,6 +10,7 @@ lint:
 	cargo fmt --all --check
 	cargo clippy --locked --all-targets -- -D warnings
 	cargo check --locked
+	"$$($(LAB) conda cargo-deny cargo-deny)" --locked check licenses bans
 	"$$($(LAB) conda shellcheck shellcheck)" $(SHELL_SCRIPTS)
 	"$$($(LAB) venv ruff ruff)" check --no-cache .
 	"$$($(LAB) venv ruff ruff)" format --no-cache --check --line-length 120 .
