@@ -43,6 +43,9 @@ pub struct PoolArgs {
 
 /// Runs a role with JSON logs. Its token is cancelled on SIGTERM or SIGINT, and it returns when it has finished.
 pub fn run_role<F: Future<Output = anyhow::Result<()>>>(role: impl FnOnce(CancellationToken) -> F) -> ExitCode {
+    // The allocator asks for huge pages, which would more than double what a small role holds. It is only a saving.
+    #[cfg(target_os = "linux")]
+    let _ = rustix::thread::disable_transparent_huge_pages(true);
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| "info".into());
     tracing_subscriber::fmt().json().flatten_event(true).with_env_filter(filter).with_writer(io::stderr).init();
     match block_on(async { role(cancelled_by_signal()?).await }) {
