@@ -6,7 +6,12 @@
 #[path = "../tests/store/fixture.rs"]
 mod fixture;
 
-use std::{fs, pin::pin, process::Command, time::Instant};
+use std::{
+    fs,
+    pin::pin,
+    process::Command,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, Result};
 use axum::{Router, extract::Path, response::Redirect, routing::get};
@@ -22,6 +27,8 @@ use serde_json::{Value, json};
 
 const LARGE_ROUNDS: usize = 3;
 const SMALL_MODELS: u64 = 200;
+/// All the pulls would take minutes. Stopping them early gives a lower bound on the ratio.
+const LONGEST_BASELINE: Duration = Duration::from_secs(20);
 const MANY_MODELS: u64 = 10_000;
 /// The creations in flight at once when a client applies models in bulk.
 const CREATORS: usize = 8;
@@ -87,15 +94,18 @@ async fn small(registry: &Registry) -> Result<()> {
     names.iter().zip(0..).for_each(|(name, seed)| registry.publish(name, &gguf(seed)));
     let (bare, store) = (Ollama::start().await?, registry.store().await);
     let start = settled();
-    for name in &names {
+    let mut pulled = 0;
+    for name in names.iter().take_while(|_| start.elapsed() < LONGEST_BASELINE) {
         registry.pull(&bare, name).await?;
+        pulled += 1;
     }
     let baseline = start.elapsed().as_secs_f64();
     let start = settled();
     resolve(&store, names.iter().map(|name| registry.uri(name)).collect()).await?;
     let ours = start.elapsed().as_secs_f64();
     println!("{SMALL_MODELS} models of {} KiB", gguf(0).len() >> 10);
-    println!("  Ollama {baseline:.1} s; modelshard {ours:.2} s: {:.0}x faster (target: at least 5x)", baseline / ours);
+    println!("  Ollama pulled {pulled} in {baseline:.1} s; modelshard resolved all in {ours:.2} s");
+    println!("  at least {:.0}x faster (target: at least 5x)", baseline / ours);
     Ok(())
 }
 
@@ -130,7 +140,7 @@ async fn resolve(store: &Store, uris: Vec<String>) -> Result<()> {
 async fn until_shard(store: &Store, holds: impl Fn(&ModelShard) -> bool) -> Result<()> {
     let shards = Api::<ModelShard>::namespaced(store.models.clone().into_client(), &store.namespace);
     let reached = await_condition(shards, "default-0", |shard: Option<&ModelShard>| shard.is_some_and(&holds));
-    tokio::time::timeout(std::time::Duration::from_mins(1), reached).await??;
+    tokio::time::timeout(Duration::from_mins(1), reached).await??;
     Ok(())
 }
 
