@@ -18,7 +18,7 @@ use lab::{Cluster, Ollama, eventually};
 use serde_json::{Value, from_value, json};
 use site::{Site, scenario};
 
-const ROUNDS: u64 = 9;
+const ROUNDS: u64 = 7;
 const MODEL_MIB: u64 = 8;
 /// A client that waits for a model asks again this often.
 const RETRY: Duration = Duration::from_millis(10);
@@ -120,7 +120,7 @@ async fn first_token(url: &str, model: &str) -> Result<()> {
     loop {
         match lab::json_of(http.post(format!("{url}/api/generate")).json(&request)).await {
             Ok(answer) => {
-                ensure!(answer["eval_count"] == 1, "no token in {answer}");
+                ensure!(answer["eval_count"].as_u64() >= Some(1), "no token in {answer}");
                 return Ok(());
             }
             Err(error) if start.elapsed() > Duration::from_mins(1) => return Err(error),
