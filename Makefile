@@ -4,7 +4,7 @@
 PROFILE = release
 BINARIES = $(or $(CARGO_TARGET_DIR),target)/$(patsubst dev,debug,$(PROFILE))
 LAB = cargo run --quiet --locked --bin lab --
-SHELL_SCRIPTS = .ci/run $(wildcard lab/scripts/*.sh)
+SHELL_SCRIPTS = .ci/run $(shell find . -name target -prune -o -name '*.sh' -print)
 
 lint:
 	cargo fmt --all --check
