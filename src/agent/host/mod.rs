@@ -146,10 +146,10 @@ impl Host {
 
     pub async fn discard(&self, revision: Id, files: &[Blob]) {
         let _manifests = self.manifests.lock().await;
-        if self.folder.unpark(revision) {
-            let name = revision.ollama_name();
-            let _ = timeout(CALL_PATIENCE, despite_scans(|| self.ollama.delete(&name))).await;
-        }
+        // Deleting through Ollama takes the model's small blobs too.
+        self.folder.unpark(revision);
+        let name = revision.ollama_name();
+        let _ = timeout(CALL_PATIENCE, despite_scans(|| self.ollama.delete(&name))).await;
         self.folder.forget(revision);
         self.cached.lock().retain(|blob| !files.contains(blob));
         for blob in files {
