@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::core::v1::Pod;
 use lab::{Ollama, gguf::Model};
-use modelshard::api::{TrainedModel, human};
+use modelshard::api::{MIB, TrainedModel, human};
 use serde_json::json;
 
 use crate::{booking, client, one_token, pods, shard_memory, site::Site, until_all_ready};
@@ -23,7 +23,8 @@ const COLD_ROUNDS: usize = 21;
 const WARM_ROUNDS: usize = 301;
 
 pub async fn run(site: &Site) -> Result<()> {
-    let capacity = (PER_SHARD / 10) as u64 * booking(&Model::llama())?;
+    // The planner rounds each model's share up, so an exact fit would be one model short.
+    let capacity = (PER_SHARD / 10) as u64 * booking(&Model::llama())? + MIB;
     site.apply_pool(json!({"shard": {"memory": shard_memory(capacity), "threads": 1}, "overcommit": 10})).await?;
     let apply = async |seed: usize| {
         let spec = json!({"model": {"storageUri": site.publish(seed as u64)?}, "residency": "OnDemand"});
