@@ -62,7 +62,7 @@ impl Goals {
     fn misses(&self, outcome: &Outcome) -> Vec<Miss> {
         let miss = |what: &str, figure: Option<f64>, limit: Option<f64>, show: fn(f64) -> String| {
             let (figure, limit) = figure.zip(limit).filter(|(figure, limit)| figure > limit)?;
-            let text = format!("{what} {} against a goal of {}", show(figure), show(limit));
+            let text = format!("{} {what} (goal: {})", show(figure), show(limit));
             Some(Miss { degree: (figure / limit.max(LEAST_LIMIT)).ln_1p(), text })
         };
         let (lost, most_lost) = (outcome.lost_with_one_pod as f64, self.lost_with_one_pod.map(|most| most as f64));
@@ -70,7 +70,7 @@ impl Goals {
             miss("cold starts", Some(outcome.cold_starts), Some(self.cold_starts), percent),
             miss("queued requests", outcome.queued, Some(self.queued), percent),
             miss("models lost with one pod", Some(lost), most_lost, |count| count.to_string()),
-            miss("recovery", Some(outcome.recovery_seconds), self.recovery_seconds, seconds),
+            miss("to recover a pod", Some(outcome.recovery_seconds), self.recovery_seconds, seconds),
         ];
         misses.into_iter().flatten().collect()
     }
@@ -87,13 +87,11 @@ impl Advice {
         let mut ranking: Vec<_> = (0..outcomes.len()).filter(runs).collect();
         let fewest_unplaced = ranking.iter().map(|&at| outcomes[at].unplaced).min()?;
         ranking.retain(|&at| outcomes[at].unplaced == fewest_unplaced);
-        // Differences of under a point are no reason to prefer a setting, and the sort is stable: the present one stays.
-        let points = |part: f64| (part * 100.0).round() as u64;
+        // The sort is stable, so of equals the present setting stays.
         ranking.sort_by_cached_key(|&at| {
             let outcome = &outcomes[at];
             let missed = goals.misses(outcome).iter().map(|miss| (miss.degree * 100.0).ceil() as u64).sum::<u64>();
-            let waits = points(outcome.cold_starts + outcome.queued.unwrap_or(0.0));
-            (missed, outcome.expense().to_bits(), waits, outcome.lost_with_one_pod, outcome.moves)
+            (missed, outcome.expense().to_bits(), waits(outcome), outcome.lost_with_one_pod, outcome.moves)
         });
         Some(Self { outcomes, goals, ranking })
     }
@@ -153,19 +151,24 @@ impl Advice {
         reasons
     }
 
-    /// The ranking without the outcomes that a better-ranked one matches or beats on every figure.
+    /// The outcomes that no better-ranked one matches or beats on every figure: first the best at each expense.
     pub fn frontier(&self) -> Vec<usize> {
         let figures = |at: usize| {
-            let it = &self.outcomes[at];
-            [it.expense(), it.cold_starts, it.queued.unwrap_or(0.0), it.lost_with_one_pod as f64, it.recovery_seconds]
+            (self.outcomes[at].expense().to_bits(), waits(&self.outcomes[at]), self.outcomes[at].lost_with_one_pod)
         };
-        let mut frontier: Vec<usize> = Vec::new();
+        let (mut leaders, mut others) = (Vec::new(), Vec::new());
         for &at in &self.ranking {
-            let beats = |&better: &usize| figures(better).iter().zip(figures(at)).all(|(&theirs, ours)| theirs <= ours);
-            if !frontier.iter().any(beats) {
-                frontier.push(at);
+            let ours = figures(at);
+            let better = || leaders.iter().chain(&others).map(|&better| figures(better));
+            if !better().any(|theirs| theirs.0 <= ours.0 && theirs.1 <= ours.1 && theirs.2 <= ours.2) {
+                if better().any(|theirs| theirs.0 == ours.0) { &mut others } else { &mut leaders }.push(at);
             }
         }
-        frontier
+        [leaders, others].concat()
     }
+}
+
+/// The percentage of requests that wait, rounded: a difference of under a point is no reason to prefer a setting.
+fn waits(outcome: &Outcome) -> u64 {
+    ((outcome.cold_starts + outcome.queued.unwrap_or(0.0)) * 100.0).round() as u64
 }

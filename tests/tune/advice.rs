@@ -39,7 +39,7 @@ fn the_cheapest_nodes_win_within_the_goals() {
     let safer = &desk.json(&format!("{sweep} --max-lost 4"))["recommended"];
     assert_eq!((&safer["nodes"]["name"], &safer["nodes"]["cost"]), (&json!("s"), &json!(3.0)));
     let unmet = desk.run(&format!("{sweep} --max-lost 1"));
-    assert!(unmet.code == 3 && unmet.out.contains("models lost with one pod 4 against a goal of 1"), "{}", unmet.out);
+    assert!(unmet.code == 3 && unmet.out.contains("4 models lost with one pod (goal: 1)"), "{}", unmet.out);
 }
 
 #[test]

@@ -48,6 +48,8 @@ pub struct Subject {
     pub name: String,
     pub namespace: Option<String>,
     pub spec: ModelPoolSpec,
+    /// No ModelPool was found, so that `spec` has the defaults.
+    pub is_assumed: bool,
     pub inventory: Inventory,
     /// That of the shard pods that run now.
     pub present_memory: u64,
@@ -89,12 +91,14 @@ impl Args {
             models.remove(position.with_context(|| format!("--remove: the pool has no model named {name:?}"))?);
         }
         local::size(&mut models, &self.gguf)?;
+        let is_assumed = spec.is_none();
         let spec = self.patched(&name, spec.unwrap_or_default())?;
         Ok(Subject {
             inventory: Inventory::new(models, Serving::of(&spec)),
             name,
             namespace,
             spec,
+            is_assumed,
             present_memory,
             shards,
         })

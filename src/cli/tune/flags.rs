@@ -48,7 +48,7 @@ pub struct Args {
     /// [default: Pack,Spread]
     #[arg(long, value_name = "NAMES", value_delimiter = ',', value_parser = strategy, help_heading = "Values to try")]
     strategy: Vec<Strategy>,
-    /// [default: 1,2,4,8 if a model is OnDemand, else the pool's]
+    /// [default: 1,1.5,2,4,8 if a model is OnDemand, else the pool's]
     #[arg(long, value_name = "FACTORS", value_delimiter = ',', value_parser = between(1.0, 1000.0))]
     #[arg(help_heading = "Values to try")]
     overcommit: Vec<f64>,
@@ -91,7 +91,7 @@ impl Args {
             shard_memory: or(&self.shard_memory, &Grid::usual_sizes(nodes)),
             parallel: or(&self.parallel, if parallel_tells { &[1, 2, 4] } else { &parallel }),
             strategy: or(&self.strategy, &[Strategy::Pack, Strategy::Spread]),
-            overcommit: or(&self.overcommit, if on_demand { &[1.0, 2.0, 4.0, 8.0] } else { &overcommit }),
+            overcommit: or(&self.overcommit, if on_demand { &[1.0, 1.5, 2.0, 4.0, 8.0] } else { &overcommit }),
         };
         ensure!(grid.size() <= MOST_SETTINGS, "that makes {} settings, and {MOST_SETTINGS} is the most", grid.size());
         Ok(grid)

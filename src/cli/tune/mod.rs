@@ -57,7 +57,7 @@ pub async fn run(args: Args, target: &Target) -> anyhow::Result<Exit> {
     let advice =
         advice.context("no node holds even one shard pod; give a larger --node or a smaller --shard-memory")?;
 
-    let (best, notes) = (advice.best(), notes(&args, &study, &advice));
+    let (best, notes) = (advice.best(), notes(&args, &subject, &study, &advice));
     let command = patch_command(&subject, &best.setting);
     if let Some(path) = &args.report {
         let (policy, forecast) = &study.forecast(&best.setting);
@@ -97,9 +97,12 @@ fn read_profile(path: &Path) -> anyhow::Result<Profile> {
 }
 
 /// What the figures rest on, and what they leave out.
-fn notes(args: &Args, study: &Study, advice: &Advice) -> Vec<String> {
+fn notes(args: &Args, subject: &Subject, study: &Study, advice: &Advice) -> Vec<String> {
     let (traffic, models) = (study.traffic, || study.inventory.models());
     let mut notes = Vec::new();
+    if subject.is_assumed {
+        notes.push("The files have no ModelPool, so the present setting is taken to be the default one.".into());
+    }
     if args.trace.is_some() {
         let rate = traffic.rate.map(|rate| format!(", {rate:.2} a second")).unwrap_or_default();
         notes.push(format!("Replayed {}{rate}.", count(traffic.len(), "request")));

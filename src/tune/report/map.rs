@@ -14,7 +14,10 @@ const NAMED_FROM: f64 = 5.0;
 
 pub fn section(f: &mut Formatter, pool: &str, forecast: &Forecast, policy: &Policy) -> fmt::Result {
     f.write_str(r#"<h2>The shards</h2><p class="legend"><i class="pinned"></i>Pinned"#)?;
-    write!(f, r#"<i class="on-demand"></i>OnDemand, drawn at 1/{} of its size"#, policy.overcommit)?;
+    f.write_str(r#"<i class="on-demand"></i>OnDemand"#)?;
+    if policy.overcommit > 1.0 {
+        write!(f, ", drawn at 1/{} of its size", policy.overcommit)?;
+    }
     write!(f, r#"<i></i>free, of {}</p><div class="map">"#, human(policy.capacity))?;
     for shard in &forecast.shards {
         write!(f, "\n<span>{}</span><div>", Text(names::shard(pool, shard.index)))?;
