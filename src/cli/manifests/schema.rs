@@ -51,6 +51,7 @@ impl Schemas {
             let mut schema = json!(crd.spec.versions[0].schema)["openAPIV3Schema"].take();
             // The API server drops a status that comes with a spec, so nothing in it is a fault.
             schema["properties"]["status"] = json!({"x-kubernetes-preserve-unknown-fields": true});
+            with_patterns_hoisted(&mut schema);
             without_type_function(&mut schema);
             let rules = compile_schema(&schema);
             // These are the server's own part of every schema.
@@ -128,8 +129,26 @@ impl Schemas {
         let (pattern, mut patterns) = (schema["pattern"].as_str()?, self.patterns.borrow_mut());
         let regex = patterns.entry(pattern.into()).or_insert_with(|| Regex::new(pattern).ok()).as_ref()?;
         let rule = || schema["x-rule"].as_str().map_or_else(|| format!("match {pattern}"), |rule| format!("be {rule}"));
-        (!regex.is_match(text)).then(|| format!("{text:?} must {}", rule()))
+        let problem = || schema["x-message"].as_str().map_or_else(|| format!("{text:?} must {}", rule()), Into::into);
+        (!regex.is_match(text)).then(problem)
     }
+}
+
+/// The CEL library compiles a pattern anew for every value, which would be most of the time that a large file takes.
+/// So a pattern that a rule requires of every string becomes the field's own.
+fn with_patterns_hoisted(schema: &mut Value) {
+    static REQUIRES_PATTERN: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"^(type\(self\) == string \? )?self\.matches\('([^'\\]*)'\)( &&[^|]*)?$").expect("a valid pattern")
+    });
+    let first = &schema["x-kubernetes-validations"][0];
+    let parts = first["rule"].as_str().and_then(|rule| REQUIRES_PATTERN.captures(rule));
+    if let Some(parts) = parts.filter(|_| schema["pattern"].is_null()) {
+        let (pattern, message, mut rest) = (json!(&parts[2]), first["message"].clone(), String::new());
+        parts.expand("${1}true${3}", &mut rest);
+        (schema["pattern"], schema["x-message"]) = (pattern, message);
+        schema["x-kubernetes-validations"][0]["rule"] = rest.into();
+    }
+    schema.as_object_mut().into_iter().flat_map(Map::values_mut).for_each(with_patterns_hoisted);
 }
 
 /// The CEL library has no `type()`. Only a string equals its own conversion to one, which asks the same.
