@@ -78,9 +78,7 @@ async fn bench_and_a_what_if_read_a_pool_and_leave_it_as_it_was() -> Result<()> 
         assert!(outside["models"]["lazy"]["loadSeconds"].is_f64(), "{outside}");
         assert!(outside["models"]["pinned"]["loadSeconds"].is_null(), "{outside}");
 
-        let profile = desk.json(&format!(
-            "bench -n {namespace} --url {url} --pool default --tokens 4 --concurrency 1,2 --save saved.json"
-        ));
+        let profile = desk.json(&format!("bench -n {namespace} --tokens 4 --concurrency 1,2 --save saved.json"));
         for name in ["pinned", "lazy", "embedder"] {
             for figure in ["peakBytes", "loadSeconds", "firstTokenSeconds", "tokensPerSecond/2", "neighbourSlowdown"] {
                 let value = profile.pointer(&format!("/models/{name}/{figure}")).and_then(Value::as_f64);
@@ -88,6 +86,9 @@ async fn bench_and_a_what_if_read_a_pool_and_leave_it_as_it_was() -> Result<()> 
             }
         }
         assert!((loads(site).await? - 3.0).abs() < 0.5, "a model was loaded again");
+        let both = desk.run(&format!("bench -n {namespace} --url {url} --pool default --tokens 4 pinned"));
+        println!("{}", both.out);
+        assert!(both.code == 0 && both.out.contains("MiB"), "{}", both.err);
         desk.json(&format!("tune -n {namespace} --profile saved.json"));
         let cut_short = desk.run(&format!("bench --url {url} --tokens 4 --max-requests 9"));
         assert!(cut_short.code == 3 && cut_short.err.contains("Stopped after 0 of 3"), "{}", cut_short.err);

@@ -31,6 +31,7 @@ fn what_cannot_be_read_for_sure_is_refused_with_its_line_and_field() {
         ("time,model\n0,\n", "2: model: \"\" is not a model's name"),
         ("time,model\n1,5,a\n", "2: more fields than the header"),
         ("0,a\n1,b\n", "1: no header has a column named model"),
+        ("model,rate\na,1\n", "1: a trace has a row for each request"),
         ("time,model\n", "1: there are no requests"),
     ] {
         let error = read_trace(text).expect_err(text).to_string();

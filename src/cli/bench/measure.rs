@@ -28,6 +28,8 @@ impl Trial<'_> {
         into.load_seconds = loading.filter(|_| !was_loaded);
 
         for &clients in self.concurrency {
+            // Each client's connection is opened before the clock starts.
+            try_join_all((0..clients).map(|_| self.probe.model(name))).await?;
             let start = Instant::now();
             let samples = try_join_all((0..clients).map(|_| self.in_turn(&model))).await?;
             let tokens: u64 = samples.iter().flatten().map(|sample| sample.tokens).sum();

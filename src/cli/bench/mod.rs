@@ -1,5 +1,6 @@
 //! `bench`: measures a pool's models by asking them, as any client would. It writes nothing to the cluster.
 
+mod forward;
 mod inside;
 mod measure;
 mod probe;
@@ -22,6 +23,7 @@ use self::{
 use super::{
     Exit, describe, live,
     output::{self, Output, Progress},
+    proxy::Tunnel,
     target::Target,
 };
 use crate::{
@@ -67,14 +69,18 @@ pub async fn run(args: Args, target: &Target) -> anyhow::Result<Exit> {
     let folder = args.save.parent().filter(|folder| !folder.as_os_str().is_empty());
     ensure!(folder.is_none_or(std::path::Path::is_dir), "the folder for {} does not exist", args.save.display());
     let name = args.pool.as_deref().unwrap_or("default");
-    let (mut cluster, url) = (None, args.url.clone());
-    if args.url.is_none() || args.pool.is_some() {
-        let client = target.connect().await?;
-        cluster = Some((live::Pool::read(&client, name).await?, client));
-    }
+    let (client, url, cluster) = match (&args.url, &args.pool) {
+        (Some(url), None) => (reqwest::Client::builder().build()?, url.clone(), None),
+        (Some(url), Some(_)) => (reqwest::Client::builder().build()?, url.clone(), Some(connect(target, name).await?)),
+        (None, _) => {
+            let (pool, client) = connect(target, name).await?;
+            let url = forward::start(Tunnel::new(client.clone(), name)).await?;
+            (runtime::local_client()?, url, Some((pool, client)))
+        }
+    };
     let probe = Probe {
-        client: if args.url.is_some() { reqwest::Client::builder().build()? } else { runtime::local_client()? },
-        url: url.context("name the gateway with --url")?,
+        client,
+        url,
         key: args.api_key.clone(),
         tokens: args.tokens,
         deadline: Instant::now() + Duration::from_secs(args.max_seconds),
@@ -101,6 +107,11 @@ pub async fn run(args: Args, target: &Target) -> anyhow::Result<Exit> {
     fs::write(&args.save, json + "\n").with_context(|| format!("cannot write {path}"))?;
     output::note(format_args!("Saved {path}; give it to `modelshard tune --profile`."));
     Ok(Exit::met_if(complete))
+}
+
+async fn connect(target: &Target, pool: &str) -> anyhow::Result<(live::Pool, kube::Client)> {
+    let client = target.connect().await?;
+    Ok((live::Pool::read(&client, pool).await?, client))
 }
 
 fn web_address(text: &str) -> Result<Url, &'static str> {

@@ -9,8 +9,15 @@ use http_body_util::Full;
 use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
 use k8s_openapi::api::core::v1::Pod;
-use kube::{Api, Client, ResourceExt, api::ListParams, client::UpgradeConnectionError};
-use tokio::time::Instant;
+use kube::{
+    Api, Client, ResourceExt,
+    api::{ListParams, Portforwarder},
+    client::UpgradeConnectionError,
+};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    time::Instant,
+};
 
 use crate::{api::names, runtime::retry::Backoff};
 
@@ -46,12 +53,18 @@ impl Tunnel {
         }
     }
 
-    async fn send_once(&self, request: Request<Bytes>) -> anyhow::Result<Response<Incoming>> {
+    /// A connection to a gateway pod, and what keeps it open.
+    pub async fn open(&self) -> anyhow::Result<(impl AsyncRead + AsyncWrite + Unpin + use<>, Portforwarder)> {
         let pods = self.pods.list(&self.gateways).await?;
         let ready: Vec<_> = pods.into_iter().filter(takes_requests).collect();
         let pod = fastrand::choice(ready).context("none of its pods is ready; see `modelshard status`")?;
         let mut forward = self.pods.portforward(&pod.name_any(), &[names::GATEWAY_PORT]).await?;
         let stream = forward.take_stream(names::GATEWAY_PORT).context("the port was not forwarded")?;
+        Ok((stream, forward))
+    }
+
+    async fn send_once(&self, request: Request<Bytes>) -> anyhow::Result<Response<Incoming>> {
+        let (stream, forward) = self.open().await?;
         let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
         tokio::spawn(async move {
             // A failure shows in the answer's body.

@@ -9,6 +9,8 @@ use foldhash::fast::RandomState;
 
 use self::{table::Table, times::Times};
 
+const RATE: &[&str] = &["rate"];
+
 /// Each begins with its line, to follow the file's name and a colon.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -20,6 +22,8 @@ pub enum Error {
     TooManyFields { line: usize, delimiter: char },
     #[error("1: there are no requests below the header")]
     Empty,
+    #[error("1: a trace has a row for each request, but this has a column named rate; give it with --rates")]
+    Rates,
     #[error("{}: {}", .0.position().map_or(1, csv::Position::line), .0)]
     Csv(#[from] csv::Error),
 }
@@ -37,6 +41,9 @@ pub struct Trace {
 /// Reads one row for each request, with the columns `model` and optionally `time`.
 pub fn read_trace(text: &str) -> Result<Trace, Error> {
     let mut table = Table::open(text, &["time", "timestamp"])?;
+    if table.has_column(RATE) {
+        return Err(Error::Rates);
+    }
     let mut positions: HashMap<String, u32, RandomState> = HashMap::default();
     let (mut trace, mut times) = (Trace::default(), Times::default());
     while let Some(row) = table.next_row()? {
@@ -57,7 +64,7 @@ pub fn read_trace(text: &str) -> Result<Trace, Error> {
 
 /// Reads one row for each model, with the columns `model` and `rate`, in requests a second.
 pub fn read_rates(text: &str) -> Result<Vec<(String, f64)>, Error> {
-    let mut table = Table::open(text, &["rate"])?;
+    let mut table = Table::open(text, RATE)?;
     let mut rates = Vec::new();
     while let Some(row) = table.next_row()? {
         let value = row.value.ok_or(Error::NoColumn("rate"))?;

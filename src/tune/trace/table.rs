@@ -32,9 +32,6 @@ pub struct Row<'a> {
 impl<'a> Table<'a> {
     /// The delimiter is the one with which the header has a column for the model.
     pub fn open(text: &'a str, value_names: &[&str]) -> Result<Self, Error> {
-        let column = |header: &StringRecord, names: &[&str]| {
-            header.iter().position(|cell| names.contains(&&*cell.trim().replace([' ', '_'], "").to_lowercase()))
-        };
         let with_delimiter = |delimiter| {
             let mut reader = ReaderBuilder::new()
                 .delimiter(delimiter)
@@ -47,6 +44,10 @@ impl<'a> Table<'a> {
             Some(Self { text, reader, record: StringRecord::new(), delimiter, header, model, value })
         };
         DELIMITERS.into_iter().find_map(with_delimiter).ok_or(Error::NoColumn("model"))
+    }
+
+    pub fn has_column(&self, names: &[&str]) -> bool {
+        column(&self.header, names).is_some()
     }
 
     pub fn next_row(&mut self) -> Result<Option<Row<'_>>, Error> {
@@ -69,6 +70,10 @@ impl<'a> Table<'a> {
         }
         if model.is_empty() { Err(row.bad("model", model, "a model's name")) } else { Ok(Some(row)) }
     }
+}
+
+fn column(header: &StringRecord, names: &[&str]) -> Option<usize> {
+    header.iter().position(|cell| names.contains(&&*cell.trim().replace([' ', '_'], "").to_lowercase()))
 }
 
 impl Row<'_> {
