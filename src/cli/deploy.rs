@@ -11,7 +11,7 @@ use super::{
     Exit, live,
     manifests::{self, Schemas},
     models,
-    output::{self, Output},
+    output::{self, DryRun},
     target::Target,
     wait::Wait,
 };
@@ -58,11 +58,8 @@ pub struct Args {
     /// Keep it in memory, or load it for a request [default: Pinned]
     #[arg(long, value_parser = ["Pinned", "OnDemand"])]
     residency: Option<String>,
-    /// Print the manifest and change nothing; needs no cluster
-    #[arg(long)]
-    dry_run: bool,
     #[command(flatten)]
-    output: Output,
+    dry_run: DryRun,
     #[command(flatten)]
     wait: Wait,
 }
@@ -104,14 +101,10 @@ pub async fn run(args: Args, target: &Target) -> anyhow::Result<Exit> {
     let admitted = Schemas::new().admit(manifest.clone());
     let admitted =
         admitted.map_err(|faults| manifests::Error::Invalid(faults.iter().map(ToString::to_string).collect()))?;
-    if args.dry_run {
-        args.output.print_manifests(&[manifest])?;
+    if let Some(output) = args.dry_run.output() {
+        output.print_manifests(&[manifest])?;
         return Ok(Exit::Done);
     }
-    anyhow::ensure!(
-        args.output.format.is_none(),
-        "-o goes with --dry-run; `modelshard explain` has it for a live model"
-    );
 
     let client = target.connect().await?;
     let api = Api::<TrainedModel>::default_namespaced(client.clone());

@@ -128,6 +128,10 @@ async fn run(command: Command, target: &Target) -> anyhow::Result<Exit> {
 
 fn validate(files: &manifests::Files) -> anyhow::Result<Exit> {
     let found = files.read()?;
+    if found.pools.is_empty() && found.models.is_empty() {
+        output::note("error: found no ModelPool and no TrainedModel");
+        return Ok(Exit::Unmet);
+    }
     let (pools, models) = (output::count(found.pools.len(), "pool"), output::count(found.models.len(), "model"));
     output::print(format_args!("{pools} and {models} are valid"))?;
     Ok(Exit::Done)

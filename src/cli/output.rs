@@ -51,6 +51,24 @@ impl Output {
     }
 }
 
+/// `--dry-run`, for the commands that apply manifests.
+#[derive(Clone, Copy, Debug, clap::Args)]
+pub struct DryRun {
+    /// Print the manifests and change nothing; needs no cluster
+    #[arg(long)]
+    dry_run: bool,
+    /// The format to print them in
+    #[arg(short = 'o', long = "output", value_name = "FORMAT", requires = "dry_run")]
+    format: Option<Format>,
+}
+
+impl DryRun {
+    /// How to print, if this is one.
+    pub fn output(self) -> Option<Output> {
+        self.dry_run.then_some(Output { format: self.format })
+    }
+}
+
 /// Prints a line or several.
 pub fn print(text: impl Display) -> io::Result<()> {
     write(&format!("{text}\n"))

@@ -37,7 +37,7 @@ async fn install_upgrades_in_place_and_uninstall_removes_only_its_own() -> Resul
     cli("check").await.exits(3).says("deployment/modelshard-controller Unready");
 
     let _pods = StandIn::start(&plane, MODELSHARD).await?;
-    let versions = async || plane.kubectl(&["get", "crd", "-o", "jsonpath={..resourceVersion}"]).await;
+    let versions = async || plane.kubectl(&["get", "crd", "-o", "jsonpath={.items[*].metadata.resourceVersion}"]).await;
     let before = versions().await?;
     let again = cli("install --image example.test/ms:1").await.exits(0).says("is ready in modelshard-system");
     assert!(!again.out.contains("configured") && !again.out.contains("created"), "{}", again.out);

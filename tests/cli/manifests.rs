@@ -74,6 +74,7 @@ async fn folders_and_standard_input_add_up() -> Result<()> {
     offline(&line, model("c")).await.exits(0).says("2 models");
     offline(&format!("{line} -R"), model("c")).await.exits(0).says("3 models");
     offline(&line, model("a").replace("1Gi", "2Gi")).await.exits(2).says("a is also defined at standard input:4");
+    offline("validate -f -", "").await.exits(3).says("found no ModelPool");
     offline("validate -f absent.yaml", "").await.exits(2).says("cannot read absent.yaml");
     Ok(())
 }

@@ -32,7 +32,10 @@ pub async fn run(command: &mut Command, input: impl AsRef<[u8]>) -> Ran {
 }
 
 pub async fn online(kubeconfig: &Path, line: &str) -> Ran {
-    run(&mut command(MODELSHARD, kubeconfig, line), "").await
+    let ran = run(&mut command(MODELSHARD, kubeconfig, line), "").await;
+    // A failing test shows the whole session.
+    println!("$ modelshard {line}\n{}{}", ran.out, ran.err);
+    ran
 }
 
 pub async fn offline(line: &str, input: impl AsRef<[u8]>) -> Ran {

@@ -19,7 +19,7 @@ use self::{
 };
 use super::{
     Exit, models,
-    output::{self, Output},
+    output::{self, DryRun},
     target::Target,
     wait::{Step, Wait},
 };
@@ -42,11 +42,8 @@ pub struct Args {
     /// Replace a newer version, whose fields the older CRDs may drop from your resources
     #[arg(long)]
     allow_downgrade: bool,
-    /// Print the manifests and change nothing; needs no cluster
-    #[arg(long)]
-    dry_run: bool,
     #[command(flatten)]
-    output: Output,
+    dry_run: DryRun,
     #[command(flatten)]
     wait: Wait,
 }
@@ -69,13 +66,12 @@ impl Args {
 }
 
 pub async fn run(args: Args, target: &Target) -> anyhow::Result<Exit> {
-    if args.dry_run {
+    if let Some(output) = args.dry_run.output() {
         let mut objects = bundle::objects(&args.settings(target, None)?);
         objects.extend(args.catalog.then(|| bundle::catalog(target.namespace.as_deref())).into_iter().flatten());
-        args.output.print_manifests(&objects)?;
+        output.print_manifests(&objects)?;
         return Ok(Exit::Done);
     }
-    ensure!(args.output.format.is_none(), "-o goes with --dry-run");
     let client = target.connect().await?;
     let installed = Controller::find(&client).await?;
     installed.iter().try_for_each(|controller| controller.refuse_if_helms("upgrade"))?;

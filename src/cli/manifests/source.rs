@@ -7,7 +7,7 @@ use std::{
 };
 
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Value, value::RawValue};
 
 use super::{Error, Fault, lines::Outline};
 
@@ -80,7 +80,8 @@ impl Source {
     }
 
     /// Every object, with Lists unpacked.
-    pub fn documents(self) -> Result<Vec<Document>, Error> {
+    pub fn documents(mut self) -> Result<Vec<Document>, Error> {
+        self.mark_json_documents();
         let values: Vec<Value> = self.parse().map_err(|error| {
             let line = error.location().map_or(1, |location| location.line());
             Error::Invalid(vec![format!("{}:{line}: not valid YAML or JSON: {}", self.name, error.without_snippet())])
@@ -90,6 +91,23 @@ impl Source {
             Document { value, source: source.clone(), position: (index, String::new()) }.unpack(&mut documents)?;
         }
         Ok(documents)
+    }
+
+    /// jq writes one JSON object after another, which kubectl reads. YAML needs a marker before each.
+    fn mark_json_documents(&mut self) {
+        let values: Result<Vec<&RawValue>, _> = serde_json::Deserializer::from_str(&self.text).into_iter().collect();
+        let Some(values) = values.ok().filter(|values| values.len() > 1) else { return };
+        let (mut marked, mut rest) = (String::new(), self.text.as_str());
+        for value in values {
+            let (gap, after) = rest.split_once(value.get()).unwrap_or_default();
+            marked.extend([
+                "\n".repeat(gap.matches('\n').count().max(usize::from(!marked.is_empty()))).as_str(),
+                "--- ",
+                value.get(),
+            ]);
+            rest = after;
+        }
+        self.text = marked;
     }
 
     fn parse<T: DeserializeOwned>(&self) -> Result<Vec<T>, serde_saphyr::Error> {
