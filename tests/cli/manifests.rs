@@ -111,7 +111,7 @@ async fn offline_checks_agree_with_the_api_server() -> Result<()> {
         {"metadata": {"labels": {"a b": "c"}}}, {"metadata": {"annotations": {"A.io/b": "c d"}}},
         {"metadata": {"annotations": {"a": 1}}},
         {"spec": {"pool": "Big"}}, {"spec": {"contextLength": 15}}, {"spec": {"contextLength": 16}},
-        {"spec": {"contextLength": "16"}}, {"spec": {"replicas": -1}}, {"spec": {"replicas": 2.0}},
+        {"spec": {"contextLength": "16"}}, {"spec": {"replicas": -1}},
         {"spec": {"replicas": 2.5}}, {"spec": {"replicas": 101}}, {"spec": {"residency": "pinned"}},
         {"spec": {"quantize": "q8_0"}}, {"spec": {"system": "é".repeat(131_072)}}, {"spec": {"system": "e".repeat(131_073)}},
         {"spec": {"aliases": [""]}}, {"spec": {"aliases": ["a:1"]}}, {"spec": {"aliases": vec!["a"; 17]}},

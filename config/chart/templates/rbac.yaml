@@ -35,6 +35,10 @@ rules:
 - apiGroups: [""]
   resources: [pods]
   verbs: [list, watch]
+# Only to hand on to each pool's agents, for their own namespace.
+- apiGroups: [""]
+  resources: [namespaces]
+  verbs: [get]
 - apiGroups: [""]
   resources: [events, secrets]
   verbs: [create]

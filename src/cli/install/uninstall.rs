@@ -22,7 +22,7 @@ use super::{
 use crate::{
     api::{ModelPool, TrainedModel, names},
     cli::{
-        Exit,
+        Exit, describe,
         output::{self, count},
         target::Target,
         wait::{Step, Wait},
@@ -80,16 +80,20 @@ pub async fn run(args: Args, target: &Target) -> anyhow::Result<Exit> {
         if args.timeout.until(async || pools_gone(&client).await).await? == Exit::Unmet {
             return Ok(Exit::Unmet);
         }
-        for crd in parts.iter().filter(|part| part.kind() == CRD) {
-            crd.delete().await?;
-        }
     }
     for namespace in parts.iter().filter(|part| part.kind() == "Namespace") {
         match resident(&client, &namespace.object.name_any()).await {
             Ok(None) => namespace.delete().await?,
             Ok(Some(resident)) => output::print(format_args!("{namespace} stays, because it holds {resident}"))?,
-            Err(error) => output::print(format_args!("{namespace} stays, because it may not be empty: {error}"))?,
+            Err(error) => output::print(format_args!(
+                "{namespace} stays, because it may not be empty: {}",
+                describe(&error.into())
+            ))?,
         }
+    }
+    // Last, since discovery fails for a moment after a CRD has gone.
+    for crd in parts.iter().filter(|part| part.kind() == CRD && !args.keep_models) {
+        crd.delete().await?;
     }
     Ok(Exit::Done)
 }

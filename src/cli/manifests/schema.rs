@@ -87,7 +87,7 @@ impl Schemas {
     }
 
     fn check(&self, schema: &Value, value: &mut Value, path: &str, faults: &mut Vec<Fault>) {
-        // JSON has one kind of number, so 2.0 is an integer.
+        // kubectl sends 2.0 as 2.
         if let Some(whole) = value.as_f64().filter(|it| value.is_f64() && it.fract() == 0.0 && it.abs() < 1e18) {
             *value = if schema["type"] == "number" { value.take() } else { (whole as i64).into() };
         }
