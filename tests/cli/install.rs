@@ -110,7 +110,8 @@ async fn helm_upgrades_the_crds_and_keeps_them_and_the_models_on_uninstall() -> 
 /// Without the marks of the tool that made them.
 fn comparable(manifests: &str) -> Result<Vec<Value>> {
     // kustomize writes 1.0 as 1.
-    let mut objects: Vec<Value> = serde_saphyr::from_multiple(&manifests.replace(".0\n", "\n"))?;
+    let manifests = regex::Regex::new(r"(: \d+)\.0\n")?.replace_all(manifests, "$1\n");
+    let mut objects: Vec<Value> = serde_saphyr::from_multiple(&manifests)?;
     objects.retain(|object| object.is_object() && object["kind"] != "Namespace");
     for object in &mut objects {
         let unmarked = serde_json::json!({"annotations": null, "labels": {"app.kubernetes.io/managed-by": null}});

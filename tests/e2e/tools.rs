@@ -1,6 +1,11 @@
 //! The platform team's road, in a cluster of its own, since an upgrade rolls every pool.
 
-use std::{cell::Cell, ffi::OsStr, path::Path, process::Command};
+use std::{
+    cell::Cell,
+    ffi::OsStr,
+    path::Path,
+    process::{Command, Stdio},
+};
 
 use anyhow::{Context, Result, ensure};
 use lab::{Cluster, Process, Scratch, gguf, http, tools};
@@ -10,7 +15,13 @@ const MODELSHARD: &str = env!("CARGO_BIN_EXE_modelshard");
 /// Returns what the program printed, or an error with that.
 async fn run(program: impl AsRef<OsStr>, line: &str, env: &[(&str, &OsStr)]) -> Result<String> {
     let mut command = tokio::process::Command::new(program);
-    let output = command.args(line.split(' ')).envs(env.iter().copied()).kill_on_drop(true).output().await?;
+    let output = command
+        .args(line.split(' '))
+        .envs(env.iter().copied())
+        .stdin(Stdio::null())
+        .kill_on_drop(true)
+        .output()
+        .await?;
     let text = String::from_utf8([output.stdout, output.stderr].concat())?;
     ensure!(output.status.success(), "{line}: {text}");
     Ok(text)
@@ -38,7 +49,13 @@ async fn an_upgrade_fails_no_request_and_the_ollama_cli_works_through_the_proxy(
     let pool =
         format!("{{apiVersion: modelshard.dev/v1alpha1, kind: ModelPool, metadata: {{name: default}}, spec: {spec}}}");
     cluster.apply(&pool).await?;
+    // Random weights never end an answer by themselves.
+    let modelfile = folder.join("bot.Modelfile");
+    std::fs::write(&modelfile, "FROM ./bot.gguf\nPARAMETER num_predict 8\n")?;
     gguf::Model::llama().write(folder.join("bot.gguf"))?;
+    let imported =
+        run(MODELSHARD, &format!("import -f {} --from {}", modelfile.display(), files.url("bot.gguf")), &env).await?;
+    cluster.apply(&imported.replace("1 model converted, 0 refused\n", "")).await?;
     run(MODELSHARD, &format!("deploy bot {} --timeout 4m", files.url("bot.gguf")), &env).await?;
 
     let mut command = Command::new(MODELSHARD);
@@ -48,6 +65,7 @@ async fn an_upgrade_fails_no_request_and_the_ollama_cli_works_through_the_proxy(
     let expected = proxy.wait_until("the model answers", async || gguf::signature(&url, "bot").await).await?;
     assert!(run(&ollama, "list", &env).await?.contains("bot"));
     assert!(run(&ollama, "show bot", &env).await?.contains("llama"));
+    assert!(run(&ollama, "run bot hello --verbose", &env).await?.contains("eval count"));
     let from_a_site = http().get(format!("{url}/api/tags")).header("origin", "https://site.example").send().await?;
     assert_eq!(from_a_site.status(), 403);
 

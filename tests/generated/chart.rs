@@ -15,11 +15,11 @@ const POD_SETTINGS: &str = r#"      {{- range $key, $value := pick .Values "imag
       containers:
 "#;
 
-const IMAGE_AND_NAMESPACES: &str = r#"value: {{ quote .Values.image }}
-        {{- with .Values.namespaces }}
+const LAST_VARIABLE: &str = r#"        {{- with .Values.namespaces }}
         - name: MODELSHARD_NAMESPACES
           value: {{ join "," . | quote }}
         {{- end }}
+        ports:
 "#;
 
 /// One ClusterRoleBinding, or a RoleBinding in each of the namespaces to serve.
@@ -57,7 +57,8 @@ fn the_charts_controller_is_that_of_the_kustomize_base() {
             ("replicas: 2\n", "replicas: {{ .Values.replicas }}\n"),
             ("      containers:\n", POD_SETTINGS),
             ("image: modelshard\n", image),
-            ("value: modelshard\n", IMAGE_AND_NAMESPACES),
+            ("value: modelshard\n", "value: {{ quote .Values.image }}\n"),
+            ("        ports:\n", LAST_VARIABLE),
             ("\n          requests: {cpu: 50m, memory: 128Mi}\n", " {{ toJson .Values.resources }}\n"),
         ],
     );

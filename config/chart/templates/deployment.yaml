@@ -37,12 +37,12 @@ spec:
         env:
         - name: MODELSHARD_IMAGE
           value: {{ quote .Values.image }}
+        - name: MODELSHARD_ADMIN_LISTEN
+          value: 0.0.0.0:9090
         {{- with .Values.namespaces }}
         - name: MODELSHARD_NAMESPACES
           value: {{ join "," . | quote }}
         {{- end }}
-        - name: MODELSHARD_ADMIN_LISTEN
-          value: 0.0.0.0:9090
         ports:
         - {name: admin, containerPort: 9090}
         readinessProbe:
