@@ -77,11 +77,7 @@ impl Schemas {
         // The rules take the types for granted.
         if faults.is_empty() {
             let broken = self.validator.validate_compiled(rules, &object, None).err().into_iter().flatten();
-            faults.extend(broken.map(|error| {
-                // A message expression that comes out empty stands for the rule's plain message.
-                let plain = error.message.is_empty().then(|| message_of(schema, &error.rule)).flatten();
-                Fault::new(&error.field_path, plain.unwrap_or(&error.message))
-            }));
+            faults.extend(broken.map(|error| Fault::new(&error.field_path, error.message)));
         }
         if faults.is_empty() { Ok(apply_defaults(schema, &object)) } else { Err(faults) }
     }
@@ -129,8 +125,17 @@ impl Schemas {
         let (pattern, mut patterns) = (schema["pattern"].as_str()?, self.patterns.borrow_mut());
         let regex = patterns.entry(pattern.into()).or_insert_with(|| Regex::new(pattern).ok()).as_ref()?;
         let rule = || schema["x-rule"].as_str().map_or_else(|| format!("match {pattern}"), |rule| format!("be {rule}"));
-        let problem = || schema["x-message"].as_str().map_or_else(|| format!("{text:?} must {}", rule()), Into::into);
+        let problem =
+            || self.verdict(&schema["x-hoisted"], text).unwrap_or_else(|| format!("{text:?} must {}", rule()));
         (!regex.is_match(text)).then(problem)
+    }
+
+    /// What a rule says of a text that breaks it. A message expression that comes out empty stands for the plain message.
+    fn verdict(&self, rule: &Value, text: &str) -> Option<String> {
+        let plain = rule["message"].as_str()?;
+        let broken = self.validator.validate(&json!({"x-kubernetes-validations": [rule]}), &json!(text), None).err();
+        let messages = broken.into_iter().flatten().map(|error| error.message);
+        messages.chain([plain.into()]).find(|message| !message.is_empty())
     }
 }
 
@@ -143,9 +148,9 @@ fn with_patterns_hoisted(schema: &mut Value) {
     let first = &schema["x-kubernetes-validations"][0];
     let parts = first["rule"].as_str().and_then(|rule| REQUIRES_PATTERN.captures(rule));
     if let Some(parts) = parts.filter(|_| schema["pattern"].is_null()) {
-        let (pattern, message, mut rest) = (json!(&parts[2]), first["message"].clone(), String::new());
+        let (pattern, rule, mut rest) = (json!(&parts[2]), first.clone(), String::new());
         parts.expand("${1}true${3}", &mut rest);
-        (schema["pattern"], schema["x-message"]) = (pattern, message);
+        (schema["pattern"], schema["x-hoisted"]) = (pattern, rule);
         schema["x-kubernetes-validations"][0]["rule"] = rest.into();
     }
     schema.as_object_mut().into_iter().flat_map(Map::values_mut).for_each(with_patterns_hoisted);
@@ -162,15 +167,6 @@ fn without_type_function(schema: &mut Value) {
         Value::Object(fields) => fields.values_mut().for_each(without_type_function),
         Value::Array(items) => items.iter_mut().for_each(without_type_function),
         _ => {}
-    }
-}
-
-fn message_of<'a>(schema: &'a Value, rule: &str) -> Option<&'a str> {
-    match schema {
-        _ if schema["rule"] == rule => schema["message"].as_str(),
-        Value::Object(fields) => fields.values().find_map(|field| message_of(field, rule)),
-        Value::Array(items) => items.iter().find_map(|item| message_of(item, rule)),
-        _ => None,
     }
 }
 
