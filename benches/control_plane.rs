@@ -59,7 +59,32 @@ async fn main() -> Result<()> {
     many.at_rest().await?;
     let lone = many.lone_models(count).await?;
     println!("one more model, p50 and p99: {lone:.1?} among {count}, {lone_among_few:.1?} among 100");
-    many.restart().await
+    many.restart().await?;
+    many_pools().await
+}
+
+/// 200 pools of 5 models, beside one whose children the API server refuses.
+async fn many_pools() -> Result<()> {
+    let (fixture, controller) =
+        Fixture::with_pool(json!({"shard": {"podTemplate": {"spec": {"containers": 1}}}})).await?;
+    fixture.apply_model("beside", "1Gi", json!({})).await?;
+    let start = Instant::now();
+    let creations = stream::iter(0..200).map(async |pool| {
+        fixture.apply::<ModelPool>(&format!("p{pool}"), json!({})).await?;
+        for model in 0..5 {
+            fixture.apply_model(&format!("p{pool}-{model}"), "1Gi", json!({"pool": format!("p{pool}")})).await?;
+        }
+        anyhow::Ok(())
+    });
+    creations.buffer_unordered(CLIENTS).try_collect::<()>().await?;
+    let created = start.elapsed();
+    lab::eventually("all are placed", async || {
+        fixture.lists().await.is_ok_and(|it| it.values().flatten().count() == 1001)
+    })
+    .await;
+    let resident = controller.resident_bytes()? / MIB;
+    println!("200 pools: created in {created:.1?}, placed in {:.1?}, {resident} MiB resident", start.elapsed());
+    Ok(())
 }
 
 /// Tiny valid models that differ in their last weights.

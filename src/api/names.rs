@@ -39,6 +39,10 @@ pub fn config_map(shard: &str) -> String {
     format!("modelconfig-{shard}")
 }
 
+pub fn shard_of_config_map(name: &str) -> Option<&str> {
+    name.strip_prefix("modelconfig-")
+}
+
 /// The gateway's Deployment and Service.
 pub fn gateway(pool: &str) -> String {
     format!("{pool}-gateway")

@@ -26,7 +26,7 @@ pub fn read(config_map: &ConfigMap) -> (Option<Vec<Listing>>, bool) {
 /// Pieces together the list of a shard whose ConfigMap was lost while no controller ran, from the models' statuses.
 pub fn recover(view: &View, index: u32) -> Vec<Listing> {
     let name = view.shard_name(index);
-    let demands = view.models.values().map(|model| &model.demand);
+    let demands = view.roster.demands();
     let placed =
         demands.filter(|demand| demand.model.status.as_ref().is_some_and(|status| status.shards.contains(&name)));
     placed.filter_map(|demand| demand.listing().cloned()).collect()

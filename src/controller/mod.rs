@@ -13,6 +13,7 @@ mod lists;
 mod metrics;
 mod pass;
 mod pods;
+mod roster;
 mod status;
 mod view;
 mod worker;

@@ -12,13 +12,13 @@ use super::{
     children::{self, Children, Problem},
     events::Events,
     lists,
-    status::{Outlook, Standing, Statuses},
+    status::{Outlook, Statuses},
     view::{ShardView, View},
     writer::{Error, Writer},
 };
 use crate::{
-    api::{ModelPool, ModelShard, ModelShardSpec, condition::SHARDS_READY, names},
-    placement::{Holding, Listing, Load, Plan, Planner, Policy, Snapshot},
+    api::{ModelPool, ModelShard, ModelShardSpec, condition::SHARDS_READY},
+    placement::{Listing, Load, Plan, Planner, Policy, Shard},
     runtime::retry::Backoff,
     sizing,
 };
@@ -60,30 +60,31 @@ impl Reconciler {
         self.view.changes.any = false;
         let Some(pool) = self.view.pool.clone() else {
             self.view.shards.retain(|_, shard| shard.object.is_some() || shard.list_version.is_some());
+            self.view.roster.touch_all(None);
+            self.view.survey();
             self.report_missing_pool();
             return None;
         };
+        if let Some(end) = self.view.awaits_restore() {
+            return Some(end);
+        }
         let policy = Policy::of(&pool.spec, sizing::shard_capacity(&pool.spec.shard));
         self.recover_lost_shards(&pool, &policy);
+        self.view.survey();
 
-        let view = &self.view;
-        let demands: Vec<_> = view.models.values().map(|model| &model.demand).collect();
-        let holdings: Vec<_> = view.shards.iter().map(|(&index, shard)| holding(view, index, shard)).collect();
-        let snapshot = Snapshot::new(&demands, &holdings, view.serving());
-        let mut plan = self.planner.plan(&policy, &snapshot.models, snapshot.shards.clone(), self.epoch.elapsed());
+        let placed = self.view.placed();
+        let plan = self.planner.plan(&policy, self.view.roster.models(), placed.clone(), self.epoch.elapsed());
 
-        let written = write_shards(&self.context.writer, view, &pool, &snapshot, &plan).await;
-        for (index, _) in written.iter().filter(|(_, written)| written.failure.is_some()) {
-            plan.shards.retain(|shard| shard.index != *index);
-            plan.shards.extend(snapshot.shards.iter().find(|shard| shard.index == *index).cloned());
-        }
-        let standings = Standing::of_all(&demands, &snapshot, &plan);
-        drop(snapshot);
-        let mut problems = self.take_in(&pool, &plan, written);
+        let differing = differences(&mut self.view, &pool, &placed, &plan);
+        let written = write_shards(&self.context.writer, &self.view, &pool, differing).await;
+        let mut problems = self.take_in(&pool, written);
+        self.view.roster.judge(&plan.unplaced);
+        self.view.survey();
+        self.weigh_shards(&pool);
         problems.extend(self.children.reconcile(&self.context, &mut self.view, &pool, &policy).await);
 
         let failed = !problems.is_empty();
-        self.report(&pool, &policy, standings, &problems);
+        self.report(&pool, &policy, &problems);
         self.events.moves(&pool, &plan);
         self.context.metrics.count_moves(&self.view.key, plan.started.len(), plan.abandoned.len());
         if !failed {
@@ -100,69 +101,78 @@ impl Reconciler {
             shard.list.get_or_insert_with(|| lists::recover(&self.view, index));
             shard.spec.get_or_insert_with(|| children::full_size(pool, policy, index));
             self.view.shards.insert(index, shard);
+            self.view.roster.touch_shard(index);
         }
     }
 
     /// Puts our own writes into the view, and returns what failed.
-    fn take_in(&mut self, pool: &ModelPool, plan: &Plan, written: Vec<(u32, Written)>) -> Vec<Problem> {
+    fn take_in(&mut self, pool: &ModelPool, written: Vec<(u32, Written)>) -> Vec<Problem> {
         let mut problems = Vec::new();
         for (index, Written { shard, list, removed, failure }) in written {
             let name = self.view.shard_name(index);
+            self.view.roster.touch_shard(index);
             if let Some(shard) = shard {
                 if !self.view.shards.contains_key(&index) {
                     self.events.normal(pool, "ShardAdded", format!("Added the shard {name}"));
                     self.view.shards.entry(index).or_default().list = Some(Vec::new());
                 }
-                self.view.put_shard(shard);
+                self.view.put_own_shard(shard);
             }
             if let Some((config_map, list)) = list {
                 self.view.put_list(&config_map, Some(list));
             }
             if removed {
                 self.events.normal(pool, "ShardRemoved", format!("Removed the empty shard {name}"));
-                self.view.shards.remove(&index);
-                self.view.touch_children();
+                self.view.forget_shard(index);
             }
             problems.extend(failure.map(|error| Problem::new(SHARDS_READY, &name, error)));
         }
-        for planned in &plan.shards {
-            let Some(shard) = self.view.shards.get_mut(&planned.index) else { continue };
-            let load = Load::of(&planned.replicas);
+        problems
+    }
+
+    fn weigh_shards(&mut self, pool: &ModelPool) {
+        for (placed, shard) in self.view.placed().iter().zip(self.view.shards.values_mut()) {
+            let load = Load::of(&placed.replicas);
             let awaits_resize = shard.spec.as_ref().is_some_and(|spec| spec.memory != pool.spec.shard.memory);
             self.view.changes.children |= mem::replace(&mut shard.load, load) != load && awaits_resize;
         }
-        problems
     }
 }
 
-fn holding<'a>(view: &'a View, index: u32, shard: &'a ShardView) -> Holding<'a> {
-    Holding {
-        index,
-        capacity: shard.spec.as_ref().map_or(0, |spec| spec.capacity),
-        draining: shard.object.as_ref().is_some_and(|object| names::is_set(object.annotations(), names::DRAIN)),
-        list: shard.list.as_deref().unwrap_or_default(),
-        reports: view.reports(shard).collect(),
+/// A shard's capacity and list; `None` for one that is to be removed.
+type Wanted = Option<(u64, Vec<Listing>)>;
+
+/// The shards that are not as the plan has them.
+fn differences(view: &mut View, pool: &ModelPool, placed: &[Shard], plan: &Plan) -> Vec<(u32, Wanted)> {
+    let find = |shards: &[Shard], index: u32| shards.binary_search_by_key(&index, |shard| shard.index).ok();
+    let unplanned = view.shards.keys().filter(|&&index| find(&plan.shards, index).is_none());
+    let mut differing: Vec<_> = unplanned.map(|&index| (index, None)).collect();
+    let unchecked = view.roster.take_unchecked_shards();
+    for planned in &plan.shards {
+        let mut found = view.shards.get_mut(&planned.index);
+        let held = found.as_ref().and_then(|shard| shard.list.as_deref()).unwrap_or_default();
+        let is_sound = found.as_ref().is_some_and(|shard| shard.list_intact && is_owned(shard, pool));
+        let unchanged = find(placed, planned.index).is_some_and(|position| placed[position] == *planned);
+        if is_sound && unchanged && !unchecked.contains(&planned.index) {
+            continue;
+        }
+        let list = view.roster.list(planned, held);
+        match found.take_if(|shard| is_sound && shard.list.as_ref() == Some(&list)) {
+            // The same, but sharing its entries with the roster, as one that was read from the ConfigMap does not.
+            Some(shard) => shard.list = Some(list),
+            None => differing.push((planned.index, Some((planned.capacity, list)))),
+        }
     }
+    differing
 }
 
-/// Writes the shards that differ from the plan. Any subset of these writes leaves a state that the next plan can mend.
+/// Any subset of these writes leaves a state that the next plan can mend.
 async fn write_shards(
     writer: &Writer,
     view: &View,
     pool: &ModelPool,
-    snapshot: &Snapshot<'_>,
-    plan: &Plan,
+    wanted: Vec<(u32, Wanted)>,
 ) -> Vec<(u32, Written)> {
-    let unplanned = |index: &&u32| plan.shards.binary_search_by_key(*index, |shard| shard.index).is_err();
-    let mut wanted: Vec<_> = view.shards.keys().filter(unplanned).map(|&index| (index, None)).collect();
-    for planned in &plan.shards {
-        let list = snapshot.list(planned);
-        let is_current =
-            |shard: &ShardView| shard.list_intact && shard.list.as_ref() == Some(&list) && is_owned(shard, pool);
-        if !view.shards.get(&planned.index).is_some_and(is_current) {
-            wanted.push((planned.index, Some((planned.capacity, list))));
-        }
-    }
     let writes = wanted.into_iter().map(|(index, wanted)| async move {
         let mut written = Written::default();
         written.failure = write_shard(writer, view, pool, index, wanted, &mut written).await.err();
@@ -176,7 +186,7 @@ async fn write_shard(
     view: &View,
     pool: &ModelPool,
     index: u32,
-    wanted: Option<(u64, Vec<Listing>)>,
+    wanted: Wanted,
     written: &mut Written,
 ) -> Result<(), Error> {
     let new = ShardView::default();

@@ -1,6 +1,9 @@
 //! What is known of one pool. The watches fill it and the controller's own writes enter it at once, ahead of them.
 
-use std::collections::{BTreeMap, HashMap};
+use std::{
+    collections::{BTreeMap, HashMap},
+    time::Duration,
+};
 
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{
@@ -8,19 +11,23 @@ use kube::{
     api::{ApiResource, DynamicObject, TypeMeta},
 };
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
 use super::{
     children::ChildKind,
     lists,
     pods::{PodHealth, PodState},
-    status::Standing,
+    roster::Roster,
 };
 use crate::{
     api::{ModelPool, ModelShard, ModelShardSpec, Report, TrainedModel, names},
-    placement::{Demand, Listing, Load},
+    placement::{Demand, Holding, Listing, Load, Shard},
     runtime::watch::Key,
     sizing::Serving,
 };
+
+/// Backup tools restore ConfigMaps first and models last.
+const RESTORE_PATIENCE: Duration = Duration::from_mins(2);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Kind {
@@ -50,20 +57,15 @@ pub struct View {
     pub key: Key,
     /// `None` while it does not exist, or is being deleted.
     pub pool: Option<ModelPool>,
-    pub models: BTreeMap<String, Box<ModelView>>,
+    pub roster: Roster,
     pub shards: BTreeMap<u32, ShardView>,
     /// By name.
     pub pods: BTreeMap<String, PodHealth>,
     pub children: BTreeMap<(ChildKind, String), Value>,
     pub changes: Changes,
-    /// The latest version of each shard, list and child, kept after it is gone so that a late echo cannot revive it.
+    /// The latest version of each shard, list and child. For a shard that we have removed it is the highest there is,
+    /// until the watch says that it is gone, so that a report on its way cannot bring it back.
     versions: HashMap<(Kind, String), u64>,
-}
-
-pub struct ModelView {
-    pub demand: Demand,
-    /// `None` until a pass has seen this spec.
-    pub standing: Option<Standing>,
 }
 
 /// A shard outlives its objects: only the planner removes one, and whatever else deletes them is undone.
@@ -77,6 +79,19 @@ pub struct ShardView {
     pub list_version: Option<String>,
     pub list_intact: bool,
     pub load: Load,
+    /// When the ConfigMap was seen to have no owner, as one from a backup has none.
+    restored_at: Option<Instant>,
+}
+
+impl ShardView {
+    pub fn is_draining(&self) -> bool {
+        self.object.as_ref().is_some_and(|object| names::is_set(object.annotations(), names::DRAIN))
+    }
+
+    fn empty(&self, index: u32) -> Shard {
+        let capacity = self.spec.as_ref().map_or(0, |spec| spec.capacity);
+        Shard { index, capacity, draining: self.is_draining(), replicas: Vec::new() }
+    }
 }
 
 /// What has changed since the last pass.
@@ -94,8 +109,8 @@ pub struct Changes {
 
 impl View {
     pub fn new(key: Key) -> Self {
-        let (models, shards, pods, children, changes, versions) = Default::default();
-        Self { key, pool: None, models, shards, pods, children, changes, versions }
+        let (roster, shards, pods, children, changes, versions) = Default::default();
+        Self { key, pool: None, roster, shards, pods, children, changes, versions }
     }
 
     pub fn serving(&self) -> Serving {
@@ -128,7 +143,8 @@ impl View {
             Update::Put(Found::List(config_map)) => self.put_list(&config_map, None),
             Update::Put(Found::Pod(pod)) => {
                 let health = PodHealth::of(&pod, &self.key.name);
-                if self.pods.insert(pod.name_any(), health.clone()) != Some(health) {
+                if self.pods.insert(pod.name_any(), health.clone()).as_ref() != Some(&health) {
+                    self.touch_shard(&health.workload);
                     self.touch_children();
                 }
             }
@@ -153,29 +169,24 @@ impl View {
         self.changes.any = true;
         if edited {
             self.touch_children();
-            let resized = Some(self.serving()).filter(|now| *now != serving);
-            for model in self.models.values_mut() {
-                model.standing = None;
-                if let Some(serving) = resized {
-                    model.demand = Demand::new(model.demand.model.clone(), serving);
-                }
-            }
+            self.shards.keys().for_each(|&index| self.roster.touch_shard(index));
+            self.roster.touch_all(Some(self.serving()).filter(|now| *now != serving));
         }
     }
 
     pub fn put_model(&mut self, mut model: TrainedModel) {
         model.metadata.managed_fields = None;
         let name = model.name_any();
-        let known = self.models.get_mut(&name);
-        if known.as_ref().is_some_and(|known| version(&known.demand.model) >= version(&model)) {
+        let known = self.roster.get(&name);
+        if known.is_some_and(|known| version(known) >= version(&model)) {
             return;
         }
-        if let Some(known) = known.filter(|known| inputs(&known.demand.model) == inputs(&model)) {
-            known.demand.model = model;
+        if known.is_some_and(|known| inputs(known) == inputs(&model)) {
+            self.roster.restate(&name, model);
             self.changes.statuses.push(name);
             return;
         }
-        self.models.insert(name, Box::new(ModelView { demand: Demand::new(model, self.serving()), standing: None }));
+        self.roster.put(Demand::new(model, self.serving()));
         self.changes.any = true;
         self.changes.models += 1;
     }
@@ -186,6 +197,7 @@ impl View {
             return;
         }
         shard.metadata.managed_fields = None;
+        self.roster.touch_shard(index);
         let view = self.shards.entry(index).or_default();
         let identity = |shard: &ModelShard| (shard.uid(), shard.meta().generation, shard.owner_references().to_vec());
         self.changes.children |= view.object.as_ref().map(identity) != Some(identity(&shard));
@@ -196,12 +208,15 @@ impl View {
 
     /// `written` is the list in it, if we have just put it there.
     pub fn put_list(&mut self, config_map: &ConfigMap, written: Option<Vec<Listing>>) {
-        let Some(index) = self.list_index(&config_map.name_any()) else { return };
+        let name = config_map.name_any();
+        let Some(index) = names::shard_of_config_map(&name).and_then(|shard| self.shard_index(shard)) else { return };
         if !self.is_news(Kind::List, config_map) {
             return;
         }
+        self.roster.touch_shard(index);
         let shard = self.shards.entry(index).or_default();
         shard.list_version = config_map.resource_version();
+        shard.restored_at = config_map.owner_references().is_empty().then(Instant::now);
         self.changes.any |= written.is_none();
         let (list, intact) = written.map_or_else(|| lists::read(config_map), |list| (Some(list), true));
         shard.list_intact = intact;
@@ -223,29 +238,90 @@ impl View {
     }
 
     fn remove(&mut self, kind: Kind, name: String) {
-        self.touch_children();
+        self.changes.any = true;
+        self.changes.children |= kind != Kind::Model;
+        // No older version follows a deletion, and a newer one that we wrote ourselves must count as news again.
+        self.versions.remove(&(kind, name.clone()));
         match kind {
             Kind::Pool => self.put_pool(None),
-            Kind::Model => self.changes.models += usize::from(self.models.remove(&name).is_some()),
-            Kind::Pod => _ = self.pods.remove(&name),
+            Kind::Model => {
+                self.roster.remove(&name);
+                self.changes.models += 1;
+            }
+            Kind::Pod => {
+                if let Some(pod) = self.pods.remove(&name) {
+                    self.touch_shard(&pod.workload);
+                }
+            }
             Kind::Child(kind) => _ = self.children.remove(&(kind, name)),
             Kind::Shard => {
-                if let Some(shard) = self.list_index(&names::config_map(&name)).and_then(|at| self.shards.get_mut(&at))
-                {
+                if let Some(shard) = self.touch_shard(&name) {
                     shard.object = None;
                 }
             }
             Kind::List => {
-                if let Some(shard) = self.list_index(&name).and_then(|index| self.shards.get_mut(&index)) {
+                if let Some(shard) = names::shard_of_config_map(&name).and_then(|shard| self.touch_shard(shard)) {
                     (shard.list_version, shard.list_intact) = (None, false);
                 }
             }
         }
     }
 
-    fn list_index(&self, name: &str) -> Option<u32> {
+    pub fn forget_shard(&mut self, index: u32) {
+        if self.shards.remove(&index).is_some_and(|shard| shard.object.is_some()) {
+            self.versions.insert((Kind::Shard, self.shard_name(index)), u64::MAX);
+        }
+        self.touch_children();
+    }
+
+    /// Takes a ModelShard that we have just written.
+    pub fn put_own_shard(&mut self, shard: ModelShard) {
+        self.versions.remove(&(Kind::Shard, shard.name_any()));
+        self.put_shard(shard);
+    }
+
+    /// Until when to wait for the models that a list from a backup names. Planning without them would empty it.
+    pub fn awaits_restore(&self) -> Option<Instant> {
+        let lacks = |listing: &Listing| self.roster.get(&listing.entry.model_name).is_none();
+        let waits = |shard: &ShardView| {
+            let end = shard.restored_at? + RESTORE_PATIENCE;
+            (Instant::now() < end && shard.list.iter().flatten().any(lacks)).then_some(end)
+        };
+        self.shards.values().filter_map(waits).max()
+    }
+
+    fn shard_index(&self, name: &str) -> Option<u32> {
         let index = name.rsplit_once('-')?.1.parse().ok()?;
-        (name == names::config_map(&self.shard_name(index))).then_some(index)
+        (name == self.shard_name(index)).then_some(index)
+    }
+
+    /// The shard of this name, if there is one, marked for the next survey.
+    fn touch_shard(&mut self, name: &str) -> Option<&mut ShardView> {
+        let index = self.shard_index(name)?;
+        self.roster.touch_shard(index);
+        self.shards.get_mut(&index)
+    }
+
+    /// Brings the roster up to date with all that has changed.
+    pub fn survey(&mut self) {
+        let mut roster = std::mem::take(&mut self.roster);
+        let changed = roster.survey(|index| self.holding(index), self.serving());
+        self.roster = roster;
+        self.changes.statuses.extend(changed);
+    }
+
+    fn holding(&self, index: u32) -> Option<Holding<'_>> {
+        let shard = self.shards.get(&index)?;
+        let Shard { capacity, draining, .. } = shard.empty(index);
+        let list = shard.list.as_deref().unwrap_or_default();
+        Some(Holding { index, capacity, draining, list, reports: self.reports(shard).collect() })
+    }
+
+    /// The shards as the planner takes them, as of the last survey.
+    pub fn placed(&self) -> Vec<Shard> {
+        let mut shards: Vec<_> = self.shards.iter().map(|(&index, shard)| shard.empty(index)).collect();
+        self.roster.fill(&mut shards);
+        shards
     }
 
     fn is_news(&mut self, kind: Kind, object: &impl Resource) -> bool {

@@ -62,7 +62,7 @@ impl Listing {
         Self::new(entry)
     }
 
-    pub(super) fn with_leaving(&self, leaving: Option<Leaving>) -> Self {
+    pub fn with_leaving(&self, leaving: Option<Leaving>) -> Self {
         if self.entry.leaving == leaving { self.clone() } else { self.edited(|entry| entry.leaving = leaving) }
     }
 
@@ -101,6 +101,13 @@ impl Demand {
             listing.at_least(memory.filter(|memory| memory.basis == Basis::Measured).map_or(0, |memory| memory.booked))
         });
         Self { name: model.name_any().into(), model, listing }
+    }
+
+    /// Keeps a booking that a measurement has raised, since the entry and the report that showed it may both go.
+    pub fn remember(&mut self, wanted: &Listing) {
+        if let Some(own) = self.listing.take_if(|own| own.booking.revision == wanted.booking.revision) {
+            self.listing = Some(if wanted.entry.basis == Basis::Measured { wanted.clone() } else { own });
+        }
     }
 
     pub fn listing(&self) -> Option<&Listing> {

@@ -1,4 +1,4 @@
-//! The planner's input, made from a pool's models, lists and reports; and its output, made into lists again.
+//! The planner's input, made from a pool's models, lists and reports.
 
 use std::collections::HashMap;
 
@@ -29,18 +29,17 @@ pub struct Snapshot<'a> {
     pub wanted: Vec<Option<Listing>>,
     /// What is reported of each copy, by shard index, model and revision: the best of its pods' reports.
     pub reported: HashMap<(u32, usize, Id), &'a CopyReport, RandomState>,
-    holdings: &'a [Holding<'a>],
 }
 
 impl<'a> Snapshot<'a> {
-    /// `demands` are sorted by name, which makes the lists so.
-    pub fn new(demands: &[&Demand], holdings: &'a [Holding<'a>], serving: Serving) -> Self {
+    /// Entries of models that are not among `demands` are left out.
+    pub fn new(demands: &[&Demand], holdings: &[Holding<'a>], serving: Serving) -> Self {
         let positions: HashMap<&str, usize, RandomState> =
             demands.iter().enumerate().map(|(position, demand)| (&*demand.name, position)).collect();
         let wanted = demands.iter().map(|demand| demand.listing().cloned()).collect();
         let reported = HashMap::default();
-        let mut snapshot = Self { models: Vec::new(), shards: Vec::new(), wanted, reported, holdings };
-        let mut measured: HashMap<Id, u64, RandomState> = HashMap::default();
+        let mut snapshot = Self { models: Vec::new(), shards: Vec::new(), wanted, reported };
+        let mut measured: HashMap<(usize, Id), u64, RandomState> = HashMap::default();
         let mut predecessors: HashMap<usize, (Health, &Listing)> = HashMap::new();
         for holding in holdings {
             snapshot.note_reports(holding, &positions);
@@ -56,7 +55,10 @@ impl<'a> Snapshot<'a> {
                 let health = health(report.copied());
                 let floor = measured_floor(entry, report.copied());
                 if floor > 0 {
-                    measured.entry(booking.runner).and_modify(|most| *most = floor.max(*most)).or_insert(floor);
+                    measured
+                        .entry((model, booking.runner))
+                        .and_modify(|most| *most = floor.max(*most))
+                        .or_insert(floor);
                 }
                 let unresolved = demand.listing().is_none_or(|wanted| wanted.entry.revision.is_none());
                 if unresolved && entry.revision.is_some() {
@@ -73,8 +75,8 @@ impl<'a> Snapshot<'a> {
                 snapshot.wanted[model] = Some(carried);
             }
         }
-        for (demand, wanted) in demands.iter().zip(&mut snapshot.wanted) {
-            if let Some(&floor) = wanted.as_ref().and_then(|listing| measured.get(&listing.booking.runner)) {
+        for (model, (demand, wanted)) in demands.iter().zip(&mut snapshot.wanted).enumerate() {
+            if let Some(&floor) = wanted.as_ref().and_then(|listing| measured.get(&(model, listing.booking.runner))) {
                 *wanted = wanted.take().map(|listing| listing.at_least(floor));
             }
             snapshot.models.push(Model {
@@ -101,20 +103,6 @@ impl<'a> Snapshot<'a> {
                 *best = copy;
             }
         }
-    }
-
-    /// The list that a planned shard should have.
-    pub fn list(&self, shard: &Shard) -> Vec<Listing> {
-        let listing = |replica: &Replica| {
-            let wanted = self.wanted[replica.model].as_ref().filter(|wanted| wanted.booking == replica.booking);
-            let held = || {
-                let list = self.holdings.iter().find(|holding| holding.index == shard.index)?.list;
-                let name = &*self.models[replica.model].name;
-                list.iter().find(|held| held.booking == replica.booking && held.entry.model_name == name)
-            };
-            Some(wanted.or_else(held)?.with_leaving(replica.leaving))
-        };
-        shard.replicas.iter().filter_map(listing).collect()
     }
 }
 

@@ -44,7 +44,12 @@ pub fn place_updates(fleet: &mut Fleet, missing: Vec<Missing>) -> Vec<Missing> {
             |old: &&Replica| old.leaving.is_some() && family.iter().any(|new| new.replica.model == old.model);
         let staying = home.shard.replicas.iter().filter(|old| !replaced(old));
         let later = Load::of(staying.chain(family.iter().map(|new| &new.replica)));
-        if home.open && home.shard.replicas.iter().any(|old| replaced(&old)) && home.has_room_for(later, fleet.policy) {
+        let may_come_home = family.iter().all(|new| fleet.models[new.replica.model].movable);
+        if may_come_home
+            && home.open
+            && home.shard.replicas.iter().any(|old| replaced(&old))
+            && home.has_room_for(later, fleet.policy)
+        {
             home.reserved = home.reserved + later.beyond(home.load);
             guests.extend(family);
         } else {
@@ -54,12 +59,13 @@ pub fn place_updates(fleet: &mut Fleet, missing: Vec<Missing>) -> Vec<Missing> {
     if guests.is_empty() {
         return left;
     }
+    let mut surge = fleet.surplus().first().map(|&position| fleet.bins[position].shard.index);
     if fleet.bins.len() == fleet.policy.max_shards {
         // The highest index is what tells the surge shard from the others.
-        let position = fleet.add_shard(fleet.bins.iter().map(|bin| bin.shard.index + 1).max().unwrap_or(0));
-        fleet.bins[position].open = false;
+        let index = fleet.bins.iter().map(|bin| bin.shard.index + 1).max().unwrap_or(0);
+        let position = fleet.add_shard(index);
+        (surge, fleet.bins[position].open) = (Some(index), false);
     }
-    let surge = fleet.surplus().first().map(|&position| fleet.bins[position].shard.index);
     left.extend(assign_among(fleet, guests, |_, index| Some(index) == surge));
     left
 }

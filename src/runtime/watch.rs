@@ -15,6 +15,9 @@ use serde::de::DeserializeOwned;
 
 use super::retry::Backoff;
 
+/// A page is held as text, as a tree and as objects all at once, so its size sets a role's peak memory.
+const PAGE_SIZE: u32 = 200;
+
 /// An object's namespace and name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Key {
@@ -45,7 +48,7 @@ where
     // The default waits up to 30 s, which would leave routes stale for that long after the API server restarts.
     let backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(3));
     let (mut known, mut listed) = (HashSet::new(), HashSet::new());
-    watcher::watcher(api, config).backoff(backoff).flat_map(move |event| {
+    watcher::watcher(api, config.page_size(PAGE_SIZE)).backoff(backoff).flat_map(move |event| {
         stream::iter(match event {
             Ok(Event::Init) => {
                 listed.clear();

@@ -2,6 +2,7 @@
 
 use anyhow::{Result, ensure};
 use k8s_openapi::api::{apps::v1::Deployment, core::v1::ConfigMap};
+use kube::api::{ObjectMeta, PostParams};
 use lab::{Signal, eventually};
 use modelshard::api::{CopyState, MIB, ModelPool, ModelShard, condition::READY};
 use serde_json::{Value, json};
@@ -128,5 +129,28 @@ async fn kubectl_scale_sets_the_number_of_shards_that_hold_a_model() -> Result<(
         fixture.until_placed(placed).await;
     }
     fixture.until_model("a", READY, "ScaledToZero").await;
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_restore_keeps_each_models_shard_and_digests_although_the_models_come_last() -> Result<()> {
+    let (original, _first) = Fixture::with_pool(json!({})).await?;
+    original.apply_model("a", "400Mi", json!({})).await?;
+    original.resolve("a", 10).await?;
+    let revision = original.serve("a").await?;
+    let mut backup = original.api::<ConfigMap>().get("modelconfig-default-0").await?;
+    let (labels, annotations) = (backup.metadata.labels.take(), backup.metadata.annotations.take());
+    backup.metadata =
+        ObjectMeta { name: Some("modelconfig-default-7".into()), labels, annotations, ..ObjectMeta::default() };
+
+    let restored = Fixture::new().await?;
+    restored.api().create(&PostParams::default(), &backup).await?;
+    restored.apply_pool(json!({})).await?;
+    let _second = restored.start_controller(&[])?;
+    restored.until_at_rest().await;
+    restored.apply_model("a", "400Mi", json!({})).await?;
+    restored.until::<ModelShard>("default-7", "exists", |_| true).await;
+    assert_eq!(restored.serve("a").await?, revision);
+    restored.until_placed("default-7: a").await;
     Ok(())
 }

@@ -119,3 +119,13 @@ async fn the_younger_of_two_models_that_claim_a_name_is_told_until_the_older_goe
     fixture.until("b", "has the name", is_free).await;
     Ok(())
 }
+
+#[tokio::test]
+async fn a_model_that_outgrows_every_shard_says_so_and_stays_out() -> Result<()> {
+    let (fixture, _controller) = serving("400Mi").await?;
+    fixture.report("default-0", &fixture.lists().await?["default-0"], CopyState::Outgrown, 1000 * MIB).await?;
+    assert!(fixture.until_model("a", STALLED, "TooLarge").await.message.contains("1.2 GiB"));
+    fixture.until_at_rest().await;
+    fixture.until_placed("").await;
+    Ok(())
+}

@@ -1,6 +1,6 @@
 //! What `kubectl apply` refuses, and what it says.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use crate::fixture::Fixture;
@@ -43,4 +43,24 @@ async fn an_impossible_pool_is_refused_with_the_field_and_the_fix() -> Result<()
         ("9.lives", json!({}), "metadata.name", "a letter first"),
     ];
     assert_refused("ModelPool", &cases).await
+}
+
+#[tokio::test]
+async fn every_resource_in_the_docs_is_accepted() -> Result<()> {
+    let (fixture, mut accepted) = (Fixture::new().await?, 0);
+    let docs = std::fs::read_dir(lab::repo_path("docs"))?.flatten().map(|entry| entry.path());
+    for page in docs.chain([lab::repo_path("README.md")]).filter(|path| path.extension().is_some_and(|it| it == "md")) {
+        let text = std::fs::read_to_string(&page)?;
+        let blocks = text.split("```yaml\n").skip(1).filter_map(|rest| rest.split("```").next());
+        for document in blocks.flat_map(|block| block.split("---\n")) {
+            if document.lines().any(|line| line == "apiVersion: modelshard.dev/v1alpha1") {
+                let dry_run =
+                    fixture.plane.kubectl_with_input(&["create", "--dry-run=server", "-f", "-"], document).await;
+                dry_run.with_context(|| format!("in {}", page.display()))?;
+                accepted += 1;
+            }
+        }
+    }
+    assert!(accepted >= 4, "only {accepted} were found");
+    Ok(())
 }

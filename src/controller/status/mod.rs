@@ -12,7 +12,7 @@ pub use queue::Statuses;
 use queue::{Rank, Target, Written};
 use serde::Serialize;
 use serde_json::{Value, json};
-pub use standing::Standing;
+pub use standing::{Standing, State};
 use tokio::time::Instant;
 
 use super::{
@@ -24,7 +24,7 @@ use super::{
 };
 use crate::{
     api::{
-        self, ModelPool, ModelPoolStatus, ModelShard, ShardSummary, TrainedModel, TrainedModelStatus,
+        ModelPool, ModelPoolStatus, ModelShard, ShardSummary, TrainedModel, TrainedModelStatus,
         condition::{self, Condition},
     },
     placement::Policy,
@@ -42,20 +42,12 @@ pub struct Outlook {
 }
 
 impl Reconciler {
-    /// `standings` are in the order of the view's models.
-    pub fn report(&mut self, pool: &ModelPool, policy: &Policy, mut standings: Vec<Standing>, problems: &[Problem]) {
+    pub fn report(&mut self, pool: &ModelPool, policy: &Policy, problems: &[Problem]) {
         let view = &self.view;
-        let models = || view.models.values().map(|model| &model.demand.model);
-        if models().any(|model| !model.spec.aliases.is_empty()) {
-            let mut conflicts = api::claims::conflicts(models());
-            for (name, standing) in view.models.keys().zip(&mut standings) {
-                standing.conflicts = conflicts.remove(name).unwrap_or_default();
-            }
-        }
         let gateway_serves = pool::gateway_serves(view);
         let mut totals = Totals { shards: view.shards.len(), ..Totals::default() };
-        for (model, standing) in view.models.values().zip(&standings) {
-            totals.models[standing.state(&model.demand.model, gateway_serves) as usize] += 1;
+        for state in view.roster.states() {
+            totals.models[if state == State::Ready && !gateway_serves { State::Starting } else { state } as usize] += 1;
         }
         let shards: BTreeMap<_, _> =
             view.shards.keys().map(|&index| (index, pool::summary(view, policy, index))).collect();
@@ -64,25 +56,21 @@ impl Reconciler {
         self.context.metrics.set(&view.key, &totals);
 
         let status = pool::status(view, pool, policy, &totals, &self.children.held_back, problems);
-        self.note(Outlook { pool: Some(status), shards, gateway_serves, serving: view.serving() }, standings);
+        self.note(Outlook { pool: Some(status), shards, gateway_serves, serving: view.serving() });
     }
 
     pub fn report_missing_pool(&mut self) {
         self.context.metrics.forget(&self.view.key);
-        self.note(Outlook::default(), vec![Standing::default(); self.view.models.len()]);
+        self.note(Outlook::default());
     }
 
     /// Queues every status that the pass has outdated.
-    fn note(&mut self, outlook: Outlook, standings: Vec<Standing>) {
+    fn note(&mut self, outlook: Outlook) {
         let for_all = |outlook: &Outlook| (outlook.gateway_serves, outlook.pool.as_ref().map(|pool| pool.url.clone()));
-        let concerns_all = for_all(&outlook) != for_all(&self.outlook);
-        self.outlook = outlook;
-        for ((name, model), standing) in self.view.models.iter_mut().zip(standings) {
-            if concerns_all || model.standing.as_ref() != Some(&standing) {
-                model.standing = Some(standing);
-                self.view.changes.statuses.push(name.clone());
-            }
+        if for_all(&outlook) != for_all(&self.outlook) {
+            self.view.changes.statuses.extend(self.view.roster.models().iter().map(|model| model.name.to_string()));
         }
+        self.outlook = outlook;
         for target in
             self.view.shards.keys().map(|&index| Target::Shard(index)).chain([Target::Pool]).collect::<Vec<_>>()
         {
@@ -145,9 +133,7 @@ impl Reconciler {
         let view = &self.view;
         match (result, &target) {
             (Ok(Found::Model(new)), Target::Model(name)) => {
-                if let Some(old) =
-                    view.models.get(name).map(|old| &old.demand.model).filter(|old| old.uid() == new.uid())
-                {
+                if let Some(old) = view.roster.get(name).filter(|old| old.uid() == new.uid()) {
                     for failure in new_failures(old.conditions(), new.conditions(), model::is_failure) {
                         self.events.warning(&*new, &failure.reason, failure.message.clone());
                     }
@@ -178,9 +164,8 @@ impl Reconciler {
 
     /// The model and the status that it should have, if that is known and is not the one that it has.
     fn model_status(&self, name: &str) -> Option<(&TrainedModel, TrainedModelStatus)> {
-        let view = self.view.models.get(name)?;
-        let model = &view.demand.model;
-        let mut status = model::status(model, view.standing.as_ref()?, &self.outlook);
+        let model = self.view.roster.get(name)?;
+        let mut status = model::status(model, self.view.roster.standing(name)?, &self.outlook);
         stamp(&mut status.conditions, model.conditions(), status.observed_generation);
         (model.status.as_ref() != Some(&status)).then_some((model, status))
     }

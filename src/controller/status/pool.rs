@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use kube::ResourceExt;
 use serde_json::Value;
 
 use super::standing::State;
@@ -70,7 +69,7 @@ pub fn status(
         Some(part) => Condition::new(READY, false, &part.reason, &part.message),
         None => Condition::new(READY, true, "Available", ""),
     };
-    let any = !view.models.is_empty();
+    let any = !view.roster.models().is_empty();
     let present = Condition::new(MODELS_PRESENT, any, if any { "ModelsFound" } else { "NoModels" }, "");
     ModelPoolStatus {
         observed_generation: pool.metadata.generation.unwrap_or(0),
@@ -78,7 +77,7 @@ pub fn status(
         shard_capacity: policy.capacity,
         shards: totals.shards as u32,
         ready_shards,
-        models: view.models.len() as u32,
+        models: view.roster.models().len() as u32,
         ready_models: totals.models[State::Ready as usize] as u32,
         booked_bytes: totals.booked_bytes,
         utilisation: (100.0 * totals.booked_bytes as f64 / totals.capacity.max(1) as f64).round() as u32,
@@ -144,11 +143,10 @@ fn shard_trouble(view: &View, policy: &Policy, held_back: &BTreeSet<u32>, index:
         });
         return stuck.map(|message| ("RolloutStuck", message)).or(trouble);
     }
-    let draining = shard.object.as_ref().is_some_and(|object| names::is_set(object.annotations(), names::DRAIN));
     let leaving = |reason, purpose| (reason, format!("{name} waits for models to move away, in order to {purpose}"));
     trouble
         .or_else(|| held_back.contains(&index).then(|| ("RollingOut", format!("{name} waits for its turn"))))
-        .or_else(|| draining.then(|| leaving("Draining", "be removed")))
+        .or_else(|| shard.is_draining().then(|| leaving("Draining", "be removed")))
         .or_else(|| (shard.load.resident() > policy.capacity).then(|| leaving("Resizing", "shrink")))
 }
 

@@ -2,7 +2,7 @@
 
 use crate::{
     api::{Basis, CopyState, Id, TrainedModel, claims::Conflict},
-    placement::{Demand, Listing, Plan, Snapshot, Unplaced},
+    placement::{Demand, Listing, Snapshot, Unplaced},
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -24,7 +24,7 @@ pub struct Standing {
 }
 
 /// In the order of the metrics' `MODEL_STATES`.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum State {
     Ready,
     Starting,
@@ -33,7 +33,8 @@ pub enum State {
 }
 
 impl Standing {
-    pub fn of_all(demands: &[&Demand], snapshot: &Snapshot, plan: &Plan) -> Vec<Self> {
+    /// Without what the plan and the other models have to say: `unplaced` and `conflicts`.
+    pub fn of_all(demands: &[&Demand], snapshot: &Snapshot) -> Vec<Self> {
         let for_current_source = |demand: &Demand, wanted: &Listing| {
             demand.listing() == Some(wanted) || wanted.entry.source == demand.model.source()
         };
@@ -41,10 +42,7 @@ impl Standing {
         let listings =
             listings.map(|(demand, wanted)| wanted.clone().filter(|wanted| for_current_source(demand, wanted)));
         let mut standings: Vec<_> = listings.map(|listing| Self { listing, ..Self::default() }).collect();
-        for &(model, reason) in &plan.unplaced {
-            standings[model].unplaced = Some(reason).filter(|_| standings[model].listing.is_some());
-        }
-        for shard in &plan.shards {
+        for shard in &snapshot.shards {
             for replica in &shard.replicas {
                 let standing = &mut standings[replica.model];
                 if let Err(position) = standing.shards.binary_search(&shard.index) {
@@ -86,9 +84,10 @@ impl Standing {
         self.serving > 0 && gateway_serves && self.name_taken(model).is_none()
     }
 
-    pub fn state(&self, model: &TrainedModel, gateway_serves: bool) -> State {
+    /// As it is while the gateway serves.
+    pub fn state(&self, model: &TrainedModel) -> State {
         let source_failed = || self.revision().is_none() && model.artifact().is_some_and(|it| it.failure.is_some());
-        if self.is_ready(model, gateway_serves) {
+        if self.is_ready(model, true) {
             State::Ready
         } else if self.unplaced.is_some() {
             State::Unplaced
