@@ -41,6 +41,8 @@ use crate::{
 const BUFFER_BYTES: usize = 64 << 10;
 /// Showing a model makes Ollama parse its whole header, and no booking pays for that.
 const SHOWS_AT_ONCE: usize = 1;
+/// How long a request waits for its model to be fetched, given room and loaded.
+const LOAD_PATIENCE: Duration = Duration::from_mins(2);
 /// Accepting fails when file descriptors run out, and trying again at once would spin.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
@@ -54,6 +56,8 @@ enum Error {
     Refused(#[from] Refusal),
     #[error("Ollama does not answer")]
     Ollama,
+    #[error("Ollama stopped while it had the request")]
+    Broken,
 }
 
 pub struct Proxy {
@@ -118,7 +122,8 @@ impl Proxy {
             request.headers_mut().remove(header);
         }
         *request.uri_mut() = target.clone();
-        let response = self.ollama.request(request).await.map_err(|_| Error::Ollama)?;
+        let response = self.ollama.request(request).await;
+        let response = response.map_err(|error| if error.is_connect() { Error::Ollama } else { Error::Broken })?;
         // The model is there, so its scan of the manifests met one that was being put away. Nothing was run.
         let json = |kind: &HeaderValue| kind.as_bytes().starts_with(b"application/json");
         if response.status() == StatusCode::NOT_FOUND && response.headers().get(CONTENT_TYPE).is_some_and(json) {
@@ -134,6 +139,7 @@ impl Error {
         *response.status_mut() = match self {
             Self::Token => StatusCode::UNAUTHORIZED,
             Self::Route => StatusCode::NOT_FOUND,
+            Self::Broken => StatusCode::BAD_GATEWAY,
             Self::Refused(Refusal::NotHere) => wire::NOT_HERE,
             Self::Refused(Refusal::QueueFull) => StatusCode::TOO_MANY_REQUESTS,
             Self::Refused(Refusal::Unavailable(_)) | Self::Ollama => StatusCode::SERVICE_UNAVAILABLE,
@@ -141,7 +147,10 @@ impl Error {
         let temporary = matches!(response.status(), StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE);
         let headers = response.headers_mut();
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-        headers.insert(wire::REFUSED_HEADER, HeaderValue::from_static("1"));
+        // A request that may be what brought Ollama down must not be offered to every other pod.
+        if !matches!(self, Self::Broken) {
+            headers.insert(wire::REFUSED_HEADER, HeaderValue::from_static("1"));
+        }
         if temporary {
             headers.insert(RETRY_AFTER, HeaderValue::from_static("1"));
         }
@@ -162,7 +171,13 @@ impl Pass {
             shared.changed.notify_one();
         }
         let (mut pass, start) = (Self { shared: shared.clone(), ticket }, Instant::now());
-        poll_fn(|context| shared.state.lock().poll_turn(&mut pass.ticket, context.waker(), start.elapsed())).await?;
+        let turn = poll_fn(|context| shared.state.lock().poll_turn(&mut pass.ticket, context.waker(), start.elapsed()));
+        if cold {
+            let still_loading = |_| Refusal::Unavailable("the model is still being loaded; try again shortly".into());
+            tokio::time::timeout(LOAD_PATIENCE, turn).await.map_err(still_loading)??;
+        } else {
+            turn.await?;
+        }
         Ok(pass)
     }
 }

@@ -93,6 +93,8 @@ impl Gateway {
         match answer.head.status {
             // A 401 is about the pool's token: it is being replaced, or the address has passed to another pool's pod.
             NOT_HERE | StatusCode::UNAUTHORIZED => Err(Miss::Absent),
+            // How Ollama's chat routes say that a neighbour's manifest went while they read the folder. Nothing ran.
+            StatusCode::BAD_REQUEST if answer.message() == "model is required" => Err(Miss::Absent),
             status @ StatusCode::SERVICE_UNAVAILABLE => Err(Miss::Refused(said(status))),
             status if answer.head.refused => Err(Miss::Refused(said(status))),
             status if status.is_server_error() => Err(Miss::Failed(said(status))),

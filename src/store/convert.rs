@@ -25,6 +25,8 @@ const MODEL: &str = "modelshard-conversion";
 /// The same files would fail in the same way, at the cost of minutes of work, unless Ollama has changed.
 const REMEMBER_REFUSALS: Duration = Duration::from_mins(30);
 
+const MORE_MEMORY: &str = "if it ran out of memory, raise its limit in spec.store.podTemplate";
+
 #[derive(Clone)]
 pub struct Converter {
     ollama: Ollama,
@@ -76,7 +78,11 @@ impl Converter {
         let size: u64 = links.iter().filter_map(|(ours, _)| Some(fs::metadata(ours).ok()?.len())).sum();
         self.volume.check_room(2 * size)?;
         blocking(move || Ok(links.iter().try_for_each(|(ours, theirs)| link(ours, theirs))?)).await?;
-        self.ollama.create(MODEL, create).await?;
+        self.ollama.create(MODEL, create).await.map_err(|error| match error {
+            // It answered a moment ago, so these files are the likely cause, and would bring it down again.
+            ollama::Error::Unreachable(_) => Error::Conversion(format!("it stopped during the work; {MORE_MEMORY}")),
+            refusal @ ollama::Error::Refused { .. } => refusal.into(),
+        })?;
         let (this, is_adapter) = (self.clone(), create.adapters.is_some());
         blocking(move || this.take_result(key, is_adapter)).await
     }
@@ -131,9 +137,9 @@ fn link(from: &Path, to: &Path) -> io::Result<()> {
 impl From<ollama::Error> for Error {
     fn from(error: ollama::Error) -> Self {
         match error {
-            ollama::Error::Unreachable(_) => Self::unavailable(
-                "the store's Ollama does not answer; if it ran out of memory, raise its limit in spec.store.podTemplate",
-            ),
+            ollama::Error::Unreachable(_) => {
+                Self::unavailable(format!("the store's Ollama does not answer; {MORE_MEMORY}"))
+            }
             ollama::Error::Refused { message, .. } if message.contains("no space left") => Self::VolumeFull,
             ollama::Error::Refused { message, .. } => Self::Conversion(format!("{message:.200}")),
         }

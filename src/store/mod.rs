@@ -17,6 +17,7 @@ mod ledger;
 mod manifest;
 mod metrics;
 mod resolve;
+mod safetensors;
 mod serve;
 mod source;
 mod trail;

@@ -1,17 +1,18 @@
 //! From a model's source to its content: locate, download, convert, validate.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fs::File};
 
-use futures::future::{OptionFuture, try_join_all};
+use futures::{StreamExt, TryStreamExt, future::OptionFuture, stream};
 
 use super::{
     Error,
     convert::Converter,
     download::{Downloads, Expect},
     manifest::LARGEST_SETTING,
+    safetensors,
     source::{Files, Identity, Located, Remote, Settings, Sources, Wish},
     trail::Trail,
-    volume::{Hold, Volume},
+    volume::{Hold, Volume, blocking},
 };
 use crate::{
     api::{Blob, Content, Id, Prompting, Quantization, TrainedModel, names, uri::Uri},
@@ -159,7 +160,8 @@ impl Attempt<'_> {
         let (note, hold) = if let Some(known) = self.resolver.converter.known(key) {
             known
         } else {
-            let blobs = try_join_all(files.iter().map(|file| self.get(file, Expect::Anything))).await?;
+            let inputs: Vec<_> = files.iter().map(|file| self.conversion_input(file)).collect();
+            let blobs: Vec<_> = stream::iter(inputs).buffered(FILES_AT_ONCE).try_collect().await?;
             let inputs = files.iter().zip(blobs).map(|(file, blob)| (file.name.clone(), blob.digest)).collect();
             let (files, adapters) = match base {
                 Some(base) => (BTreeMap::from([(BASE_FILE.into(), base.digest.clone())]), Some(inputs)),
@@ -170,6 +172,16 @@ impl Attempt<'_> {
         };
         self.trail.keep(hold);
         Ok((note.blob, note.prompting))
+    }
+
+    async fn conversion_input(&self, file: &Remote) -> Result<Blob, Error> {
+        let blob = self.get(file, Expect::Anything).await?;
+        let (path, size) = (self.resolver.volume.blob_path(&blob.digest), blob.size);
+        let is_whole = blocking(move || Ok(safetensors::is_whole(File::open(path)?, size)));
+        if file.name.ends_with(".safetensors") && !is_whole.await? {
+            return Err(Error::NotAModel("a .safetensors file is cut short, or is not one; upload it again".into()));
+        }
+        Ok(blob)
     }
 
     async fn header(&self, blob: &Blob, wanted: Kind) -> Result<Header, Error> {
@@ -187,6 +199,8 @@ impl Attempt<'_> {
     }
 }
 
+/// A model in many files leaves some of the downloads for large files to other models.
+const FILES_AT_ONCE: usize = 2;
 /// Ollama tells a GGUF input by its extension.
 const BASE_FILE: &str = "model.gguf";
 

@@ -34,7 +34,7 @@ pub use requests::{Need, Refusal, Ticket};
 pub use view::{Figures, View};
 
 use crate::{
-    api::{Entry, Id, Residency},
+    api::{Entry, Id, Leaving, Residency},
     sizing::{Serving, eviction::Demand},
 };
 
@@ -98,8 +98,10 @@ impl State {
     /// Takes the shard's list. Models that it no longer has are refused from now on, and go when they have drained.
     pub fn set_list(&mut self, entries: &[Entry], now: Instant) {
         for model in self.runners.values_mut().flat_map(|runner| runner.models.values_mut()) {
-            (model.names, model.pinned, model.booked) = (Vec::new(), false, 0);
+            (model.names, model.pinned, model.booked, model.on_trial) = (Vec::new(), false, 0, false);
         }
+        let replaced = entries.iter().filter(|entry| entry.leaving == Some(Leaving::Replaced));
+        let replaced: Vec<_> = replaced.map(|entry| &entry.model_name).collect();
         let serving = Serving { parallel: self.limits.parallel, ..Serving::default() };
         for entry in entries {
             let Some(revision) = &entry.revision else { continue };
@@ -110,6 +112,8 @@ impl State {
             model.names.push(entry.model_name.clone());
             model.pinned |= entry.residency == Residency::Pinned;
             model.booked = model.booked.max(entry.booked());
+            let replaces = entry.leaving.is_none() && replaced.contains(&&entry.model_name);
+            model.on_trial |= replaces && !model.pinned && !model.stands_by;
         }
         for runner in self.runners.values_mut() {
             runner.relist(now + self.limits.drain);

@@ -27,6 +27,7 @@ pub enum Stage {
 }
 
 /// One revision, under all the names that the list has for it.
+#[expect(clippy::struct_excessive_bools, reason = "they are independent of each other")]
 pub struct Model {
     pub revision: Arc<Revision>,
     /// Empty once the model is dropped.
@@ -35,6 +36,8 @@ pub struct Model {
     pub booked: u64,
     /// It has been OnDemand, so it takes requests even while it loads.
     pub stands_by: bool,
+    /// It is OnDemand and replaces another revision, which goes when this one serves: so it has to load once first.
+    pub on_trial: bool,
     /// When a dropped model's requests stop counting.
     pub drain_until: Option<Instant>,
     /// That time has run out, and its runner was stopped for it.
@@ -130,6 +133,7 @@ impl Model {
             pinned: false,
             booked: 0,
             stands_by: false,
+            on_trial: false,
             drain_until: None,
             cut_off: false,
             stage: Stage::Listed,
@@ -162,7 +166,7 @@ impl Model {
         if self.cut_off {
             return Stage::Listed;
         }
-        if self.pinned || self.first_in_line().is_some() {
+        if self.pinned || self.on_trial || self.first_in_line().is_some() {
             return Stage::Loaded;
         }
         let asked = if self.tickets > 0 { Stage::Installed } else { Stage::Listed };
@@ -211,7 +215,7 @@ impl Runner {
         for model in self.models.values_mut() {
             model.drain_until = (!model.listed()).then(|| model.drain_until.unwrap_or(drain_until));
             model.cut_off &= !model.listed();
-            model.stands_by |= model.listed() && !model.pinned;
+            model.stands_by |= model.listed() && !model.pinned && !model.on_trial;
         }
         let listed = || self.models.values().filter(|model| model.listed());
         self.pinned = listed().any(|model| model.pinned);

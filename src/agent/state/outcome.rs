@@ -13,6 +13,10 @@ const FORGIVEN_AFTER: Duration = Duration::from_mins(2);
 /// The pause for a model that took Ollama down twice running, since each attempt interrupts all of its neighbours.
 const QUARANTINE: Duration = Duration::from_hours(1);
 
+/// Each attempt to load an OnDemand model may evict others, so once its pauses pass the first, they become the second.
+const PERSISTENT: Duration = Duration::from_secs(10);
+const RARELY: Duration = Duration::from_mins(10);
+
 #[derive(Debug)]
 pub enum Outcome {
     /// A fetch, an install or a park has ended, or a fetch was abandoned, with the model at this stage.
@@ -93,6 +97,9 @@ impl Runner {
         for model in self.models.values_mut() {
             let reached = if model.installed() && self.phase == Phase::Up { Stage::Loaded } else { model.stage };
             model.trouble.take_if(|trouble| trouble.stage <= reached);
+            if model.on_trial && reached == Stage::Loaded {
+                (model.on_trial, model.stands_by) = (false, true);
+            }
             model.stands_by &= !(model.pinned && reached == Stage::Loaded);
         }
     }
@@ -103,7 +110,11 @@ impl Model {
         if self.failed_at.replace(now).is_some_and(|last| now > last + FORGIVEN_AFTER) {
             self.backoff.reset();
         }
-        let pause = if failure.crashed && self.suspect() { QUARANTINE } else { self.backoff.next_pause() };
+        let pause = match self.backoff.next_pause() {
+            _ if failure.crashed && self.suspect() => QUARANTINE,
+            pause if stage == Stage::Loaded && !self.pinned && pause > PERSISTENT => RARELY,
+            pause => pause,
+        };
         let suspect = failure.crashed || self.suspect();
         self.trouble = Some(Trouble { stage, message: failure.message.clone(), retry_at: now + pause, suspect });
     }

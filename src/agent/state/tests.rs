@@ -277,3 +277,17 @@ fn a_model_that_crashes_ollama_twice_is_left_alone_for_an_hour() {
     }
     assert_eq!(tries, [false, true]);
 }
+
+#[test]
+fn an_on_demand_update_serves_only_once_it_has_loaded() {
+    let mut world = World::new([2]);
+    let old = Entry { leaving: Some(Leaving::Replaced), ..entry(2) };
+    let new = Entry { model_name: old.model_name.clone(), ..entry(4) };
+    world.state.set_list(&[old, new], world.now);
+    let state_of_new = |world: &World| {
+        world.state.view().copies.iter().find(|copy| copy.revision == revision(4).id).map(|copy| copy.state)
+    };
+    assert_eq!(state_of_new(&world), None);
+    world.settle();
+    assert_eq!(state_of_new(&world), Some(CopyState::Loaded));
+}

@@ -51,6 +51,8 @@ pub fn children(view: &View, pool: &ModelPool, image: &str) -> Vec<Child> {
             ChildKind::Service,
             json!({"spec": {
                 "selector": Component::Store.labels(pool),
+            // Files can be served while the Ollama beside the store restarts, which makes the pod unready.
+            "publishNotReadyAddresses": true,
                 "ports": [{"name": "http", "port": pod::PORT, "targetPort": "http"}],
             }}),
         ),

@@ -8,6 +8,9 @@ use crate::gateway::error::Error;
 /// A model's name goes between these, and a sanitised text after them.
 pub const AROUND_NAME: [&str; 2] = [r#"{"model":""#, "\""];
 
+/// As in OpenAI's API. Ollama starts work on all of a batch at once.
+const MOST_INPUTS: usize = 2048;
+
 /// The options that leave a runner as it is. Listing the harmless ones keeps out those that later releases add.
 const SAMPLING_OPTIONS: [&str; 13] = [
     "frequency_penalty",
@@ -40,11 +43,29 @@ pub fn in_place(text: &mut [u8], is_show: bool) -> Result<String, Error> {
         } else if means(&key, "options") {
             keep_sampling_options(&mut text[member.value.clone()])?
         } else {
-            !means(&key, "keep_alive") && !means(&key, "shift")
+            check_cost(&key, &text[member.value.clone()])?;
+            // Ollama keeps a verbose answer, with the whole vocabulary, in memory for good.
+            !(means(&key, "keep_alive") || means(&key, "shift") || is_show && means(&key, "verbose"))
         };
         settle(text, &member, keep.then_some(b','));
     }
     Ok(if model.is_empty() { name } else { model })
+}
+
+/// Refuses what would make Ollama's server, which all of a shard's models share, take memory without bound.
+fn check_cost(key: &str, value: &[u8]) -> Result<(), Error> {
+    if means(key, "template") && value != b"null" && value != br#""""# {
+        return Err(Error::Malformed(
+            "a request cannot bring a template; set the TrainedModel's spec.template, or use raw",
+        ));
+    }
+    if means(key, "input") && value.starts_with(b"[") {
+        let inputs: Vec<serde::de::IgnoredAny> = serde_json::from_slice(value).map_err(|_| INVALID)?;
+        if inputs.len() > MOST_INPUTS {
+            return Err(Error::Malformed("input has more than 2,048 items; send it in several requests"));
+        }
+    }
+    Ok(())
 }
 
 /// Go matches keys to fields by Unicode case folding, under which two letters outside ASCII equal letters within it.
@@ -131,6 +152,14 @@ mod tests {
         for body in bodies.into_iter().chain([r#"{"model":1}"#, r#"{"options":[]}"#, r#"{"a":}"#, r#"{"a":1"b":2}"#]) {
             assert!(sanitise(body).is_err(), "{body}");
         }
+    }
+
+    #[test]
+    fn what_would_exhaust_the_shared_server_is_refused_or_goes() {
+        let batch = |count| json!({"model": "a", "INPUT": vec!["x"; count], "template": ""}).to_string();
+        assert!(sanitise(&batch(MOST_INPUTS)).is_ok() && sanitise(&batch(MOST_INPUTS + 1)).is_err());
+        assert!(sanitise(r#"{"model":"a","Template":"{{range 9999999999}}x{{end}}"}"#).is_err());
+        check(r#"{"model":"a","verbose":true}"#, "a", &json!({"model": "m"}));
     }
 
     fn values() -> impl Strategy<Value = Value> {
