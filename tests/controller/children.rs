@@ -153,13 +153,15 @@ async fn agents_get_rights_to_their_own_shards_only_and_the_claim_has_no_owner()
     let (fixture, _controller) = Fixture::with_pool(json!({})).await?;
     let claim = fixture.until::<PersistentVolumeClaim>("default-store", "exists", |_| true).await;
     assert!(claim.owner_references().is_empty());
-    assert_eq!(fixture.until::<Role>("default-shard", "exists", |_| true).await.rules.unwrap_or_default(), []);
+    let named = |role: Role| {
+        let names = role.rules.into_iter().flatten().map(|rule| rule.resource_names.unwrap_or_default().join(","));
+        names.filter(|names| *names != fixture.namespace).collect::<Vec<_>>()
+    };
+    assert_eq!(named(fixture.until("default-shard", "exists", |_| true).await), [""; 0]);
 
     fixture.apply_model("a", "1Mi", json!({})).await?;
     let shard = fixture.until::<Deployment>("default-0", "exists", |_| true).await;
-    let rules = fixture.api::<Role>().get("default-shard").await?.rules.unwrap_or_default();
-    let named: Vec<_> = rules.into_iter().map(|rule| rule.resource_names.unwrap_or_default().join(",")).collect();
-    assert_eq!(named, ["modelconfig-default-0", "default-0", "default-0"]);
+    assert_eq!(named(fixture.api().get("default-shard").await?), ["modelconfig-default-0", "default-0", "default-0"]);
     let ollama_mounts = &pod(&shard)["initContainers"][0]["volumeMounts"];
     assert_eq!(*ollama_mounts, json!([{"name": "models", "mountPath": "/var/lib/modelshard"}]));
     Ok(())

@@ -53,15 +53,15 @@ pub struct Store {
     url: Url,
     token: Token,
     http: reqwest::Client,
-    small: Semaphore,
-    large: Semaphore,
+    small: Arc<Semaphore>,
+    large: Arc<Semaphore>,
     /// A lock for each file that is wanted now, so that it is downloaded once.
     wanted: Mutex<HashMap<Blob, Weak<tokio::sync::Mutex<()>>>>,
 }
 
 impl Store {
     pub fn new(url: Url, token: Token) -> reqwest::Result<Self> {
-        let (small, large) = (Semaphore::new(LANES), Semaphore::new(LANES));
+        let (small, large) = (Semaphore::new(LANES).into(), Semaphore::new(LANES).into());
         Ok(Self { url, token, http: runtime::local_client()?, small, large, wanted: Mutex::default() })
     }
 
@@ -94,7 +94,7 @@ impl Store {
 
     /// `doubted` has the store check its own copy first.
     async fn download(&self, blob: &Blob, folder: &Folder, doubted: bool) -> Result<(), Error> {
-        let _lane = if blob.size < LARGE { &self.small } else { &self.large }.acquire().await;
+        let lane = if blob.size < LARGE { &self.small } else { &self.large }.clone().acquire_owned().await;
         let mut url = self.url.clone();
         url.set_path(&format!("{}{}", wire::BLOBS_PATH, blob.digest));
         let mut request = self.http.get(url).header(wire::TOKEN_HEADER, self.token.value());
@@ -112,7 +112,16 @@ impl Store {
             && chunks.send(chunk).await.is_ok()
         {}
         drop(chunks);
-        writer.await.map_err(io::Error::from)??.persist(folder.file(blob)).map_err(io::Error::from)?;
+        let path = folder.file(blob);
+        let file = writer.await.map_err(io::Error::from)??.persist(&path).map_err(io::Error::from)?;
+        // The load need not wait for the last pages to reach the disk, but the lane's next download must.
+        tokio::task::spawn_blocking(move || {
+            if let Err(error) = file.sync_data() {
+                tracing::warn!(%error, "cannot write a model's file out");
+            }
+            uncache(&path);
+            drop(lane);
+        });
         Ok(())
     }
 }
@@ -128,18 +137,19 @@ fn write(mut chunks: mpsc::Receiver<Bytes>, mut draft: NamedTempFile, blob: &Blo
     while let Some(chunk) = chunks.blocking_recv().filter(|_| size <= blob.size) {
         hash.update(&chunk);
         draft.write_all(&chunk)?;
-        let before = size;
+        let left_before = blob.size - size;
         size += chunk.len() as u64;
-        if size / SYNC_EVERY > before / SYNC_EVERY {
+        // Counted from the end, so that a file's last stretch, and all of a small one, is written without a wait.
+        let left = blob.size.saturating_sub(size);
+        if left / SYNC_EVERY < left_before / SYNC_EVERY {
             draft.as_file().sync_data()?;
         }
-        if size / WRITE_OUT_EVERY > before / WRITE_OUT_EVERY {
+        if left / WRITE_OUT_EVERY < left_before / WRITE_OUT_EVERY && left_before >= SYNC_EVERY {
             uncache(draft.path());
         }
     }
     if size != blob.size || blob.digest != format!("sha256:{}", hex::encode(hash.finalize())) {
         return Err(Error::Corrupt(blob.digest.clone()));
     }
-    draft.as_file().sync_data()?;
     Ok(draft)
 }
