@@ -1,6 +1,6 @@
 //! Growing pauses between attempts. The only user of the `backoff` crate.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use backoff::{ExponentialBackoff, ExponentialBackoffBuilder, backoff::Backoff as _};
 
@@ -42,8 +42,30 @@ impl Iterator for Backoff {
     }
 }
 
-impl kube::runtime::utils::Backoff for Backoff {
-    fn reset(&mut self) {
-        self.0.reset();
+/// The pauses of a watch. Each attempt starts with an event that passes for a success, so only time resets them.
+pub struct WatchBackoff {
+    pauses: Backoff,
+    last_failure: Instant,
+}
+
+/// The library's own default waits up to 30 s, which would leave routes stale that long after the API server restarts.
+impl Default for WatchBackoff {
+    fn default() -> Self {
+        Self { pauses: Backoff::new(Duration::from_millis(200), Duration::from_secs(3)), last_failure: Instant::now() }
     }
+}
+
+impl Iterator for WatchBackoff {
+    type Item = Duration;
+
+    fn next(&mut self) -> Option<Duration> {
+        if std::mem::replace(&mut self.last_failure, Instant::now()).elapsed() > Duration::from_secs(30) {
+            self.pauses.reset();
+        }
+        self.pauses.next()
+    }
+}
+
+impl kube::runtime::utils::Backoff for WatchBackoff {
+    fn reset(&mut self) {}
 }

@@ -1,6 +1,6 @@
 //! Follows objects through lists, watches and their failures as one plain stream of changes.
 
-use std::{collections::HashSet, fmt::Debug, mem, time::Duration};
+use std::{collections::HashSet, fmt::Debug, mem};
 
 use futures::{Stream, StreamExt, stream};
 use kube::{
@@ -13,7 +13,7 @@ use kube::{
 };
 use serde::de::DeserializeOwned;
 
-use super::retry::Backoff;
+use super::retry::WatchBackoff;
 
 /// A page is held as text, as a tree and as objects all at once, so its size sets a role's peak memory.
 const PAGE_SIZE: u32 = 200;
@@ -45,10 +45,8 @@ where
     K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
 {
     let resource = api.resource_url().to_owned();
-    // The default waits up to 30 s, which would leave routes stale for that long after the API server restarts.
-    let backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(3));
     let (mut known, mut listed) = (HashSet::new(), HashSet::new());
-    watcher::watcher(api, config.page_size(PAGE_SIZE)).backoff(backoff).flat_map(move |event| {
+    watcher::watcher(api, config.page_size(PAGE_SIZE)).backoff(WatchBackoff::default()).flat_map(move |event| {
         stream::iter(match event {
             Ok(Event::Init) => {
                 listed.clear();

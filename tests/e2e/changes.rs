@@ -53,7 +53,8 @@ async fn an_update_a_consolidation_a_rollout_and_an_eviction_cut_no_stream() -> 
 
             apply_pool(site, json!({"consolidation": {"delaySeconds": 0}})).await?;
             until_pods(site, 1, &[]).await;
-            assert_eq!(site.until_ready("bot").await.status.context("no status")?.shards, ["default-0"]);
+            let has_moved = |bot: TrainedModel| bot.status.is_some_and(|status| status.shards == ["default-0"]);
+            eventually("bot has joined the anchor", async || has_moved(site.until_ready("bot").await)).await;
 
             let old = shard_pods(site).await?;
             apply_pool(site, json!({"ollama": {"env": [{"name": "ROLL", "value": "1"}]}})).await?;

@@ -84,9 +84,7 @@ impl Reconciler {
                 let old = pool.status.as_ref().map(|old| &old.conditions);
                 if old == Some(&new.conditions) { Rank::Totals } else { Rank::Pool }
             }),
-            Target::Shard(index) => {
-                self.shard_patch(*index).map(|(_, prunes)| if prunes { Rank::Pool } else { Rank::Totals })
-            }
+            Target::Shard(index) => self.shard_patch(*index).map(|(_, rank)| rank),
             Target::Model(name) => {
                 self.model_status(name).map(|(model, new)| model::rank(model.conditions(), &new.conditions))
             }
@@ -181,14 +179,15 @@ impl Reconciler {
         (current && pool.status.as_ref() != Some(&status)).then_some((pool, status))
     }
 
-    /// The patch, and whether it prunes reports. It needs no version: each key that it touches has one writer.
-    fn shard_patch(&self, index: u32) -> Option<(Value, bool)> {
+    /// The patch, and how pressing it is. It needs no version: each key that it touches has one writer.
+    fn shard_patch(&self, index: u32) -> Option<(Value, Rank)> {
         let (shard, summary) = (self.view.shards.get(&index)?.object.as_ref()?, self.outlook.shards.get(&index)?);
         let gone = shard.reports().filter(|(uid, report)| self.view.pod(uid, report).is_none());
         let gone: BTreeMap<_, _> = gone.map(|(uid, _)| (uid, Value::Null)).collect();
-        let current = shard.status.as_ref().and_then(|status| status.summary.as_ref()) == Some(summary);
-        (!current || !gone.is_empty())
-            .then(|| (json!({"status": {"summary": summary, "pods": gone}}), !gone.is_empty()))
+        let stored = shard.status.as_ref().and_then(|status| status.summary.as_ref());
+        let pods_changed = !gone.is_empty() || stored.is_some_and(|stored| stored.ready_pods != summary.ready_pods);
+        let rank = if pods_changed { Rank::Pool } else { Rank::Totals };
+        (pods_changed || stored != Some(summary)).then(|| (json!({"status": {"summary": summary, "pods": gone}}), rank))
     }
 }
 

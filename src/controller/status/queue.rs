@@ -32,7 +32,7 @@ pub enum Target {
 pub enum Rank {
     /// A model that was ready is not.
     Outage,
-    /// A pool's conditions, or a pod that is gone.
+    /// A pool's conditions, or a shard's pods.
     Pool,
     /// Counts of a pool or a shard.
     Totals,
