@@ -1,6 +1,6 @@
 //! The proxies, each started on the one core that is kept for them.
 
-use std::{ffi::OsStr, fs, net::SocketAddr, process::Command};
+use std::{ffi::OsStr, fs, net::SocketAddr, process::Command, sync::LazyLock};
 
 use anyhow::Result;
 use futures::{StreamExt, stream};
@@ -18,6 +18,9 @@ use crate::{
 const MODELSHARD: &str = env!("CARGO_BIN_EXE_modelshard");
 /// A pool's default `maxModels`.
 const MODELS_PER_SHARD: usize = 100;
+/// LiteLLM does not start without a key. Every contender is sent it, so that all get the same bytes.
+pub static KEY: LazyLock<String> =
+    LazyLock::new(|| format!("sk-{:032x}{:032x}", fastrand::u128(..), fastrand::u128(..)));
 
 pub struct Proxy {
     pub process: Process,
@@ -36,7 +39,8 @@ fn free_address() -> SocketAddr {
 
 async fn answering(process: Process, address: SocketAddr) -> Result<Proxy> {
     let body = json!({"model": "m0", "messages": [{"role": "user", "content": "hello"}]});
-    let chat = async || lab::json_of(lab::http().post(format!("http://{address}{CHAT}")).json(&body)).await;
+    let chat =
+        async || lab::json_of(lab::http().post(format!("http://{address}{CHAT}")).bearer_auth(&*KEY).json(&body)).await;
     process.wait_until("it answers", chat).await?;
     Ok(Proxy { process, address })
 }
@@ -59,7 +63,11 @@ pub async fn litellm(pool: &Pool, backend: SocketAddr, models: usize) -> Result<
     command
         .args(["--host=127.0.0.1", "--telemetry=False", &format!("--port={}", address.port()), "--config"])
         .arg(file);
-    command.env_clear().env("HOME", pool.scratch.join("home")).env("LITELLM_LOG", "ERROR");
+    command
+        .env_clear()
+        .env("HOME", pool.scratch.join("home"))
+        .env("LITELLM_LOG", "ERROR")
+        .env("LITELLM_MASTER_KEY", &*KEY);
     command.env("LITELLM_LOCAL_MODEL_COST_MAP", "True").env("AWS_EC2_METADATA_DISABLED", "true");
     answering(Process::spawn(&mut command, pool.scratch.join("litellm.log"))?, address).await
 }

@@ -50,7 +50,8 @@ impl Load {
         let mut wrk = Command::new(lab::tools::debian("wrk", "wrk")?);
         wrk.args(["-t1", "--timeout=60s", &format!("-c{}", self.connections), &format!("-d{}s", self.seconds), "-s"]);
         wrk.arg(lab::repo_path("benches/gateway/requests.lua")).arg(format!("http://{address}{CHAT}"));
-        let output = String::from_utf8(wrk.arg(&self.body).arg(self.models.to_string()).output().await?.stdout)?;
+        wrk.arg(&self.body).arg(self.models.to_string()).arg(&*crate::contenders::KEY);
+        let output = String::from_utf8(wrk.output().await?.stdout)?;
         let summary: Summary = serde_json::from_str(output.lines().last().context("wrk printed nothing")?)?;
         ensure!(summary.requests > 0 && summary.failed == 0, "requests failed:\n{output}");
         Ok(summary)

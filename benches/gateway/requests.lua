@@ -1,11 +1,12 @@
--- For wrk. Posts the body in the file args[1], asking in turn for the models m0 to m<args[2] - 1>.
+-- For wrk. Posts the body in the file args[1], asking in turn for the models m0 to m<args[2] - 1>, with the key args[3].
 local requests, sent = {}, 0
 
 function init(args)
   local body = io.open(args[1]):read("*a")
+  local headers = { ["Content-Type"] = "application/json", Authorization = "Bearer " .. args[3] }
   for model = 1, tonumber(args[2]) do
     local named = body:gsub("MODEL", "m" .. (model - 1))
-    requests[model] = wrk.format("POST", nil, { ["Content-Type"] = "application/json" }, named)
+    requests[model] = wrk.format("POST", nil, headers, named)
   end
 end
 

@@ -16,7 +16,7 @@ use serde::de::DeserializeOwned;
 use super::retry::WatchBackoff;
 
 /// A page is held as text, as a tree and as objects all at once, so its size sets a role's peak memory.
-const PAGE_SIZE: u32 = 200;
+const PAGE_SIZE: u32 = 40;
 
 /// An object's namespace and name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
