@@ -15,7 +15,7 @@ use serde::de::DeserializeOwned;
 
 use super::retry::WatchBackoff;
 
-/// A page is held as text, as a tree and as objects all at once, so its size sets a role's peak memory.
+/// A page is held as text, as a tree and as objects all at once, and one ConfigMap in it may be a megabyte.
 const PAGE_SIZE: u32 = 40;
 
 /// An object's namespace and name.
