@@ -98,17 +98,23 @@ impl Reconciler {
             self.consider(Target::Model(name));
         }
         while let Some(target) = self.statuses.pop_due() {
-            let patch = match &target {
-                Target::Pool => self.pool_status().map(|(pool, new)| patch(pool, pool.status.as_ref(), &new)),
-                Target::Shard(index) => self.shard_patch(*index).map(|(patch, _)| patch),
-                Target::Model(name) => {
-                    self.model_status(name).map(|(model, new)| patch(model, model.status.as_ref(), &new))
-                }
+            let write = match &target {
+                Target::Pool => self.pool_status().map(|(pool, new)| {
+                    let old = pool.status.as_ref();
+                    let failures =
+                        new_failures(old.map_or(&[], |old| &old.conditions), &new.conditions, pool::is_failure);
+                    (patch(pool, old, &new), failures)
+                }),
+                Target::Shard(index) => self.shard_patch(*index).map(|(patch, _)| (patch, Vec::new())),
+                Target::Model(name) => self.model_status(name).map(|(model, new)| {
+                    let failures = new_failures(model.conditions(), &new.conditions, model::is_failure);
+                    (patch(model, model.status.as_ref(), &new), failures)
+                }),
             };
-            let Some(patch) = patch else { continue };
+            let Some((patch, failures)) = write else { continue };
             let (context, key) = (self.context.clone(), self.view.key.clone());
             let shard = if let Target::Shard(index) = target { self.view.shard_name(index) } else { String::new() };
-            self.statuses.start(target.clone(), async move {
+            self.statuses.start(target.clone(), failures, async move {
                 let (writer, namespace) = (&context.writer, &key.namespace);
                 Ok::<_, Error>(match &target {
                     Target::Pool => {
@@ -126,24 +132,21 @@ impl Reconciler {
         self.statuses.next_due()
     }
 
-    pub fn status_written(&mut self, Written { target, result }: Written) {
+    pub fn status_written(&mut self, Written { target, result, failures }: Written) {
         // The answer is dropped if the object has left the view meanwhile, or it would come back to life.
         let view = &self.view;
         match (result, &target) {
-            (Ok(Found::Model(new)), Target::Model(name)) => {
-                if let Some(old) = view.roster.get(name).filter(|old| old.uid() == new.uid()) {
-                    for failure in new_failures(old.conditions(), new.conditions(), model::is_failure) {
-                        self.events.warning(&*new, &failure.reason, failure.message.clone());
-                    }
-                    self.view.put_model(*new);
+            (Ok(Found::Model(new)), Target::Model(name))
+                if view.roster.get(name).is_some_and(|old| old.uid() == new.uid()) =>
+            {
+                for failure in failures {
+                    self.events.warning(&*new, &failure.reason, failure.message);
                 }
+                self.view.put_model(*new);
             }
             (Ok(Found::Pool(new)), _) if view.pool.as_ref().is_some_and(|old| old.uid() == new.uid()) => {
-                let conditions =
-                    |pool: &ModelPool| pool.status.iter().flat_map(|it| it.conditions.clone()).collect::<Vec<_>>();
-                let old = view.pool.as_ref().map(conditions).unwrap_or_default();
-                for failure in new_failures(&old, &conditions(&new), pool::is_failure) {
-                    self.events.warning(&*new, &failure.reason, failure.message.clone());
+                for failure in failures {
+                    self.events.warning(&*new, &failure.reason, failure.message);
                 }
                 self.view.apply(Update::Put(Found::Pool(new)));
             }
@@ -211,7 +214,7 @@ fn patch<S: Serialize>(object: &impl Resource, old: Option<&S>, new: &S) -> Valu
     json!({"metadata": {"resourceVersion": object.resource_version()}, "status": changed})
 }
 
-fn new_failures<'a>(old: &[Condition], new: &'a [Condition], is_failure: fn(&Condition) -> bool) -> Vec<&'a Condition> {
+fn new_failures(old: &[Condition], new: &[Condition], is_failure: fn(&Condition) -> bool) -> Vec<Condition> {
     let is_old = |new: &Condition| condition::find(old, &new.kind).is_some_and(|old| old.reason == new.reason);
-    new.iter().filter(|condition| is_failure(condition) && !is_old(condition)).collect()
+    new.iter().filter(|condition| is_failure(condition) && !is_old(condition)).cloned().collect()
 }

@@ -8,6 +8,7 @@ use std::{
 use tokio::{task::JoinSet, time::Instant};
 
 use crate::{
+    api::condition::Condition,
     controller::{view::Found, writer::Error},
     runtime::retry::Backoff,
 };
@@ -46,6 +47,8 @@ const RANKS: [Rank; 5] = [Rank::Outage, Rank::Pool, Rank::Totals, Rank::Outcome,
 pub struct Written {
     pub target: Target,
     pub result: Result<Found, Error>,
+    /// The failures that the write is the first to tell of. By its end the watch may have brought them already.
+    pub failures: Vec<Condition>,
 }
 
 pub struct Statuses {
@@ -127,10 +130,15 @@ impl Statuses {
         Some(target)
     }
 
-    pub fn start(&mut self, target: Target, write: impl Future<Output = Result<Found, Error>> + Send + 'static) {
+    pub fn start(
+        &mut self,
+        target: Target,
+        failures: Vec<Condition>,
+        write: impl Future<Output = Result<Found, Error>> + Send + 'static,
+    ) {
         self.last_started = Instant::now();
         self.writing.insert(target.clone());
-        self.writes.spawn(async move { Written { target, result: write.await } });
+        self.writes.spawn(async move { Written { target, result: write.await, failures } });
     }
 
     /// `None` at once if nothing is being written.
