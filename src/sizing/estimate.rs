@@ -19,8 +19,8 @@ const MOST_PATCHES: u64 = 8192;
 /// Ollama's engine keeps 24 earlier states of a recurrent layer beside the present one.
 const RECURRENT_COPIES: u64 = 25;
 /// Each request to llama.cpp leaves a sampler of three floats a token, which only Go's collector frees. The collector
-/// does not see that memory, and runs once in 130 to 150 short requests.
-const DEAD_SAMPLERS: u64 = 150;
+/// does not see that memory, and mostly runs once in 130 to 150 short requests, but has been seen to wait for 183.
+const DEAD_SAMPLERS: u64 = 230;
 /// Intermediate results are 32-bit floats.
 const FLOAT: u64 = 4;
 
