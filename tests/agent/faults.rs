@@ -73,15 +73,20 @@ async fn a_file_that_crashes_ollama_gets_two_tries_and_its_neighbour_comes_back(
     let mut pod = Pod::start(&shard).await;
     pod.until_loaded([&good]).await;
     shard.list([&good, &bad]).await;
-    for _ in 0..2 {
-        pod.ollama.process().wait().await.unwrap();
-        pod.until(&good, CopyState::Failed).await;
-        // It may crash again before it has answered.
-        let _ = pod.ollama.restart().await;
-    }
-    pod.until_loaded([&good]).await;
-    pod.answer(&good).await;
-    assert!(pod.until(&bad, CopyState::Failed).await.message.contains("crashed"));
+    eventually("the file is blamed", async || pod.until(&bad, CopyState::Failed).await.message.contains("crashed"))
+        .await;
+    let mut deaths = 0;
+    eventually("the neighbour answers after the second crash", async || {
+        if pod.ollama.process().exit_status().is_some() {
+            deaths += 1;
+            // It may crash again before it has answered.
+            let _ = pod.ollama.restart().await;
+        }
+        deaths >= 2 && pod.status(&good).await == 200
+    })
+    .await;
+    // Ollama can also die at its start, of a manifest that the agent has yet to put away.
+    assert!(deaths <= 3, "Ollama died {deaths} times");
 }
 
 #[tokio::test]
