@@ -8,7 +8,7 @@ spec:
   group: modelshard.dev
   names:
     categories:
-    - modelshard
+    - modelshard-all
     kind: ModelShard
     plural: modelshards
     shortNames:

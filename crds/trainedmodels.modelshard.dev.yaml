@@ -8,7 +8,7 @@ spec:
   group: modelshard.dev
   names:
     categories:
-    - modelshard
+    - modelshard-all
     kind: TrainedModel
     plural: trainedmodels
     shortNames:

@@ -70,22 +70,30 @@ impl Driver {
         let mut ticks = 0u32;
         loop {
             tokio::select! {
-                Some(finished) = self.steps.join_next() => {
-                    self.finish(finished?);
-                    while let Some(finished) = self.steps.try_join_next() {
-                        self.finish(finished?);
-                    }
-                }
-                () = self.shared.changed.notified() => {}
-                _ = ticker.tick() => {
-                    ticks = ticks.wrapping_add(1);
-                    let round = ticks.is_multiple_of(TICKS_PER_ROUND);
-                    if !self.measure(round, ticks.is_multiple_of(TICKS_PER_SEARCH)) && !round {
-                        continue;
-                    }
-                }
-            }
+                            Some(finished) = self.steps.join_next() => {
+                                self.finish(finished?);
+                                while let Some(finished) = self.steps.try_join_next() {
+                                    self.finish(finished?);
+                                }
+                            }
+                            () = self.shared.changed.notified() => {}
+                            _ = ticker.tick() => {
+                                self.sweep();
+            ticks = ticks.wrapping_add(1);
+                                let round = ticks.is_multiple_of(TICKS_PER_ROUND);
+                                if !self.measure(round, ticks.is_multiple_of(TICKS_PER_SEARCH)) && !round {
+                                    continue;
+                                }
+                            }
+                        }
             self.plan();
+        }
+    }
+
+    fn sweep(&self) {
+        for runner in self.shared.state.lock().take_sweeps() {
+            let host = self.host.clone();
+            tokio::spawn(async move { host.sweep(runner).await });
         }
     }
 

@@ -4,13 +4,13 @@ use std::{collections::HashSet, pin::pin};
 
 use futures::{Stream, StreamExt};
 use k8s_openapi::api::core::v1::Namespace;
-use kube::{Api, Client, ResourceExt};
+use kube::{Api, Client};
 use tokio::sync::watch;
 
 use super::state::View;
 use crate::{
     api::{CopyReport, Id, ModelShard, Report},
-    runtime::watch::Change,
+    runtime::watch::{Change, version},
 };
 
 /// The ModelShard, as last seen.
@@ -35,13 +35,9 @@ impl Shard {
         }
     }
 
-    pub fn version_of(shard: &ModelShard) -> u64 {
-        shard.resource_version().and_then(|version| version.parse().ok()).unwrap_or(0)
-    }
-
-    /// Whether the report that this pod wrote in `version` has since been removed. The watch may still be behind it.
-    pub fn lacks(&self, pod: &str, version: u64) -> bool {
-        matches!(self, Self::Seen(shard) if Self::version_of(shard) > version && shard.reports().all(|(uid, _)| uid != pod))
+    /// Whether the report that this pod wrote in the version `written` has since been removed. The watch may still be behind it.
+    pub fn lacks(&self, pod: &str, written: u64) -> bool {
+        matches!(self, Self::Seen(shard) if version(&**shard) > written && shard.reports().all(|(uid, _)| uid != pod))
     }
 
     /// Whether a new pod has loaded each pinned model that a sibling serves, and has tried the rest.

@@ -117,7 +117,7 @@ impl Reporter {
             anyhow::Ok(timeout(WRITE_PATIENCE, self.shards.patch_status(&self.shard, &params, &patch)).await??)
         };
         let shard = written.await.inspect_err(|error| tracing::warn!(%error, "cannot report; retrying")).ok()?;
-        Some(Shard::version_of(&shard))
+        Some(crate::runtime::watch::version(&shard))
     }
 }
 

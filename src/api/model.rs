@@ -15,7 +15,7 @@ use super::{Artifact, Content, Id, Quantity, Revision, condition::Condition, nam
     doc = "A model that a ModelPool should serve. Clients ask for it by its name.",
     namespaced,
     shortname = "tm",
-    category = "modelshard",
+    category = "modelshard-all",
     status = "TrainedModelStatus",
     selectable = ".spec.pool",
     scale(

@@ -15,7 +15,7 @@ pub const COMPONENT_LABEL: &str = "app.kubernetes.io/component";
 
 /// On a model: any new value makes the store resolve the source again.
 pub const REFRESH: &str = "modelshard.dev/refresh";
-/// On a model: consolidation leaves it where it is.
+/// On a model: it stays on its shard, even through a drain or a resize.
 pub const DO_NOT_MOVE: &str = "modelshard.dev/do-not-move";
 /// On a shard: move its models elsewhere and remove it.
 pub const DRAIN: &str = "modelshard.dev/drain";
@@ -68,4 +68,10 @@ pub fn canonical(name: &str) -> String {
     let mut name = name.to_ascii_lowercase();
     name.truncate(name.strip_suffix(":latest").unwrap_or(&name).len());
     name
+}
+
+/// The number in a shard's name, if the shard is this pool's.
+pub fn shard_index(pool: &str, name: &str) -> Option<u32> {
+    let index = name.rsplit_once('-')?.1.parse().ok()?;
+    (name == shard(pool, index)).then_some(index)
 }

@@ -20,7 +20,7 @@ pub type Fragment = Map<String, Value>;
     doc = "Shared Ollama Deployments that serve many TrainedModels from one endpoint.",
     namespaced,
     shortname = "mp",
-    category = "modelshard",
+    category = "modelshard-all",
     status = "ModelPoolStatus",
     printcolumn(name = "Ready", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].status"),
     printcolumn(name = "Models", type_ = "integer", json_path = ".status.models"),

@@ -17,7 +17,7 @@ use super::{Id, Quantity, is_default};
     doc = "One Ollama Deployment of a ModelPool. The controller makes and removes these.",
     namespaced,
     shortname = "ms",
-    category = "modelshard",
+    category = "modelshard-all",
     status = "ModelShardStatus",
     printcolumn(name = "Pool", type_ = "string", json_path = ".spec.pool"),
     printcolumn(name = "Models", type_ = "integer", json_path = ".status.summary.models"),

@@ -1,19 +1,21 @@
 //! Events for failures, scaling and moves. They are a courtesy: limited in rate, and never waited for.
 
-use std::{sync::Arc, time::Duration};
-
-use k8s_openapi::{
-    api::core::v1::{Event, EventSource},
-    apimachinery::pkg::apis::meta::v1::Time,
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
 };
-use kube::{Resource, ResourceExt, api::ObjectMeta};
-use tokio::time::Instant;
 
 use super::Context;
 use crate::{
     api::{ModelPool, names},
     placement::{Move, Plan},
+    runtime::allowance::Allowance,
 };
+use k8s_openapi::{
+    api::core::v1::{Event, EventSource},
+    apimachinery::pkg::apis::meta::v1::Time,
+};
+use kube::{Resource, ResourceExt, api::ObjectMeta};
 
 /// A pool may emit this many at once, and one more for each `REFILL`.
 const BURST: u32 = 50;
@@ -22,13 +24,12 @@ const LONGEST_MESSAGE: usize = 1024;
 
 pub struct Events {
     context: Arc<Context>,
-    /// When the allowance will be whole again.
-    refilled_at: Instant,
+    allowance: Allowance,
 }
 
 impl Events {
     pub fn new(context: Arc<Context>) -> Self {
-        Self { context, refilled_at: Instant::now() }
+        Self { context, allowance: Allowance::new(BURST, REFILL) }
     }
 
     pub fn normal(&mut self, about: &impl Resource<DynamicType = ()>, reason: &str, message: String) {
@@ -59,11 +60,9 @@ impl Events {
     fn emit(&mut self, about: &impl Resource<DynamicType = ()>, kind: &str, reason: &str, mut message: String) {
         let (namespace, name) = (about.namespace().unwrap_or_default(), about.name_any());
         tracing::info!(namespace, name, reason, "{message}");
-        let refilled_at = self.refilled_at.max(Instant::now()) + REFILL;
-        if refilled_at > Instant::now() + REFILL * BURST {
+        if !self.allowance.take(Instant::now()) {
             return;
         }
-        self.refilled_at = refilled_at;
         message.truncate(message.floor_char_boundary(LONGEST_MESSAGE));
         let now = Some(Time(jiff::Timestamp::now()));
         let event = Event {

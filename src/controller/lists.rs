@@ -6,7 +6,8 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{ResourceExt, api::Preconditions};
 
 use super::{
-    children::{CHECKSUM, Component, is_ours, metadata},
+    ownership::{CHECKSUM, Component, is_ours, metadata},
+    roster::Roster,
     view::{ShardView, View},
     writer::{Error, Writer},
 };
@@ -16,8 +17,9 @@ use crate::{
 };
 
 /// The list in a ConfigMap if it can be read, and whether it is as a controller wrote it.
-pub fn read(config_map: &ConfigMap) -> (Option<Vec<Listing>>, bool) {
-    let list: Option<Vec<_>> = Entry::list_in(config_map).ok().map(|list| list.into_iter().map(Listing::new).collect());
+pub fn read(config_map: &ConfigMap, roster: &Roster) -> (Option<Vec<Listing>>, bool) {
+    let listing = |entry| roster.shared(Listing::new(entry));
+    let list: Option<Vec<_>> = Entry::list_in(config_map).ok().map(|list| list.into_iter().map(listing).collect());
     let checksum = config_map.data.as_ref().map(|data| Id::of(data).to_string());
     let intact = list.is_some() && config_map.annotations().get(CHECKSUM) == checksum.as_ref();
     (list, intact)

@@ -11,11 +11,14 @@ mod feed;
 mod leader;
 mod lists;
 mod metrics;
+mod ownership;
 mod pass;
 mod pods;
 mod roster;
+mod shards;
 mod status;
 mod view;
+mod watches;
 mod worker;
 mod writer;
 

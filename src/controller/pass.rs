@@ -2,9 +2,6 @@
 
 use std::{mem, sync::Arc, time::Duration};
 
-use futures::{StreamExt, stream};
-use k8s_openapi::api::core::v1::ConfigMap;
-use kube::ResourceExt;
 use tokio::time::Instant;
 
 use super::{
@@ -12,19 +9,16 @@ use super::{
     children::{self, Children, Problem},
     events::Events,
     lists,
+    shards::{self, Written},
     status::{Outlook, Statuses},
-    view::{ShardView, View},
-    writer::{Error, Writer},
+    view::View,
 };
 use crate::{
-    api::{ModelPool, ModelShard, ModelShardSpec, condition::SHARDS_READY},
-    placement::{Listing, Load, Plan, Planner, Policy, Shard},
+    api::{ModelPool, condition::SHARDS_READY},
+    placement::{Load, Planner, Policy},
     runtime::retry::Backoff,
     sizing,
 };
-
-/// Enough to hide the API server's latency, and too few to crowd out other pools.
-pub const CONCURRENT_WRITES: usize = 16;
 
 pub struct Reconciler {
     pub context: Arc<Context>,
@@ -36,15 +30,7 @@ pub struct Reconciler {
     pub children: Children,
     epoch: Instant,
     retry: Backoff,
-}
-
-/// What was done to one shard's objects, in this order, until something failed.
-#[derive(Default)]
-struct Written {
-    shard: Option<ModelShard>,
-    list: Option<(ConfigMap, Vec<Listing>)>,
-    removed: bool,
-    failure: Option<Error>,
+    retry_at: Option<Instant>,
 }
 
 impl Reconciler {
@@ -52,12 +38,24 @@ impl Reconciler {
         let (statuses, outlook, planner, children) = Default::default();
         let retry = Backoff::new(Duration::from_millis(50), Duration::from_secs(30));
         let events = Events::new(context.clone());
-        Self { context, view, statuses, events, outlook, planner, children, epoch: Instant::now(), retry }
+        Self {
+            context,
+            view,
+            statuses,
+            events,
+            outlook,
+            planner,
+            children,
+            epoch: Instant::now(),
+            retry,
+            retry_at: None,
+        }
     }
 
     /// Returns when to make the next pass if nothing changes before then.
     pub async fn pass(&mut self) -> Option<Instant> {
         self.view.changes.any = false;
+        self.view.changes.children |= self.retry_at.take_if(|at| *at <= Instant::now()).is_some();
         let Some(pool) = self.view.pool.clone() else {
             self.view.shards.retain(|_, shard| shard.object.is_some() || shard.list_version.is_some());
             self.view.roster.touch_all(None);
@@ -75,23 +73,23 @@ impl Reconciler {
         let placed = self.view.placed();
         let plan = self.planner.plan(&policy, self.view.roster.models(), placed.clone(), self.epoch.elapsed());
 
-        let differing = differences(&mut self.view, &pool, &placed, &plan);
-        let written = write_shards(&self.context.writer, &self.view, &pool, differing).await;
-        let mut problems = self.take_in(&pool, written);
+        let differing = shards::differences(&mut self.view, &pool, &placed, &plan);
+        let written = shards::write_all(&self.context.writer, &self.view, &pool, differing).await;
+        let problems = self.take_in(&pool, written);
         self.view.roster.judge(&plan.unplaced);
         self.view.survey();
         self.weigh_shards(&pool);
-        problems.extend(self.children.reconcile(&self.context, &mut self.view, &pool, &policy).await);
-
-        let failed = !problems.is_empty();
+        self.children.reconcile(&self.context, &mut self.view, &pool, &policy).await;
         self.report(&pool, &policy, &problems);
         self.events.moves(&pool, &plan);
         self.context.metrics.count_moves(&self.view.key, plan.started.len(), plan.abandoned.len());
-        if !failed {
+        if problems.is_empty() && self.children.problems.is_empty() {
             self.retry.reset();
+            self.retry_at = None;
+        } else {
+            self.retry_at.get_or_insert_with(|| Instant::now() + self.retry.next_pause());
         }
-        let retry_at = failed.then(|| Instant::now() + self.retry.next_pause());
-        retry_at.into_iter().chain(plan.wake_at.map(|at| self.epoch + at)).min()
+        self.retry_at.into_iter().chain(plan.wake_at.map(|at| self.epoch + at)).min()
     }
 
     fn recover_lost_shards(&mut self, pool: &ModelPool, policy: &Policy) {
@@ -137,79 +135,4 @@ impl Reconciler {
             self.view.changes.children |= mem::replace(&mut shard.load, load) != load && awaits_resize;
         }
     }
-}
-
-/// A shard's capacity and list; `None` for one that is to be removed.
-type Wanted = Option<(u64, Vec<Listing>)>;
-
-/// The shards that are not as the plan has them.
-fn differences(view: &mut View, pool: &ModelPool, placed: &[Shard], plan: &Plan) -> Vec<(u32, Wanted)> {
-    let find = |shards: &[Shard], index: u32| shards.binary_search_by_key(&index, |shard| shard.index).ok();
-    let unplanned = view.shards.keys().filter(|&&index| find(&plan.shards, index).is_none());
-    let mut differing: Vec<_> = unplanned.map(|&index| (index, None)).collect();
-    let unchecked = view.roster.take_unchecked_shards();
-    for planned in &plan.shards {
-        let mut found = view.shards.get_mut(&planned.index);
-        let held = found.as_ref().and_then(|shard| shard.list.as_deref()).unwrap_or_default();
-        let is_sound = found.as_ref().is_some_and(|shard| shard.list_intact && is_owned(shard, pool));
-        let unchanged = find(placed, planned.index).is_some_and(|position| placed[position] == *planned);
-        if is_sound && unchanged && !unchecked.contains(&planned.index) {
-            continue;
-        }
-        let list = view.roster.list(planned, held);
-        match found.take_if(|shard| is_sound && shard.list.as_ref() == Some(&list)) {
-            // The same, but sharing its entries with the roster, as one that was read from the ConfigMap does not.
-            Some(shard) => shard.list = Some(list),
-            None => differing.push((planned.index, Some((planned.capacity, list)))),
-        }
-    }
-    differing
-}
-
-/// Any subset of these writes leaves a state that the next plan can mend.
-async fn write_shards(
-    writer: &Writer,
-    view: &View,
-    pool: &ModelPool,
-    wanted: Vec<(u32, Wanted)>,
-) -> Vec<(u32, Written)> {
-    let writes = wanted.into_iter().map(|(index, wanted)| async move {
-        let mut written = Written::default();
-        written.failure = write_shard(writer, view, pool, index, wanted, &mut written).await.err();
-        (index, written)
-    });
-    stream::iter(writes.collect::<Vec<_>>()).buffer_unordered(CONCURRENT_WRITES).collect().await
-}
-
-async fn write_shard(
-    writer: &Writer,
-    view: &View,
-    pool: &ModelPool,
-    index: u32,
-    wanted: Wanted,
-    written: &mut Written,
-) -> Result<(), Error> {
-    let new = ShardView::default();
-    let shard = view.shards.get(&index).unwrap_or(&new);
-    let Some((capacity, list)) = wanted else {
-        lists::remove(writer, &view.key.namespace, &view.shard_name(index), shard).await?;
-        written.removed = true;
-        return Ok(());
-    };
-    let object = if let Some(object) = shard.object.as_ref().filter(|_| is_owned(shard, pool)) {
-        object
-    } else {
-        let memory = shard.spec.as_ref().map_or(&pool.spec.shard.memory, |spec| &spec.memory).clone();
-        let spec = ModelShardSpec { pool: pool.name_any(), index, memory, capacity };
-        written.shard.insert(lists::write_shard(writer, pool, spec, shard.object.is_some()).await?)
-    };
-    let config_map = lists::write_list(writer, pool, object, shard.list_version.clone(), &list).await?;
-    written.list = Some((config_map, list));
-    Ok(())
-}
-
-/// Whether the ModelShard exists and belongs to this pool, and not to an earlier one of the same name.
-fn is_owned(shard: &ShardView, pool: &ModelPool) -> bool {
-    let mut owners = shard.object.iter().flat_map(ResourceExt::owner_references);
-    owners.any(|owner| Some(&owner.uid) == pool.metadata.uid.as_ref())
 }

@@ -22,6 +22,8 @@ pub struct PodHealth {
     pub workload: String,
     /// Known not to be running. A pod's status lags its start by a second, so no news counts as good news.
     pub down: bool,
+    /// It will never run again.
+    pub finished: bool,
     pub ready: bool,
     /// What keeps it from running, in Kubernetes's words.
     pub trouble: Option<String>,
@@ -36,15 +38,18 @@ impl PodHealth {
         let containers = || status.init_container_statuses.iter().chain(&status.container_statuses).flatten();
         let agent = containers().find(|container| container.name == "agent");
         // When a node goes silent its pods are marked unready, but nobody is left to say that of their containers.
-        let node_lost =
-            !ready && pod.meta().deletion_timestamp.is_none() && agent.is_some() && containers().all(|it| it.ready);
+        // Five minutes later they are deleted for it, and stay as they are until the node returns.
+        let given_up =
+            condition("DisruptionTarget").and_then(|it| it.reason.as_deref()) == Some("DeletionByTaintManager");
+        let stopping = pod.meta().deletion_timestamp.is_some() && !given_up;
+        let finished = matches!(status.phase.as_deref(), Some("Failed" | "Succeeded"));
+        let node_lost = !ready && !stopping && agent.is_some() && containers().all(|it| it.ready);
         let unscheduled = condition("PodScheduled").filter(|scheduled| scheduled.status == "False");
         Self {
             uid: pod.uid().unwrap_or_default(),
             workload: label(names::SHARD_LABEL).unwrap_or_else(|| format!("{pool}-{component}")),
-            down: node_lost
-                || agent.is_some_and(has_stopped)
-                || matches!(status.phase.as_deref(), Some("Failed" | "Succeeded")),
+            down: node_lost || agent.is_some_and(has_stopped) || finished,
+            finished,
             ready,
             trouble: unscheduled.and_then(|it| it.message.clone()).or_else(|| containers().find_map(trouble)),
         }

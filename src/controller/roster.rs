@@ -70,6 +70,12 @@ impl Roster {
         Some(&self.detail(name)?.demand.model)
     }
 
+    /// The same listing, sharing its entry with the model's own where that is equal.
+    pub fn shared(&self, listing: Listing) -> Listing {
+        let own = self.detail(&listing.entry.model_name).and_then(|detail| detail.demand.listing());
+        own.filter(|own| **own == listing).cloned().unwrap_or(listing)
+    }
+
     pub fn standing(&self, name: &str) -> Option<&Standing> {
         self.detail(name)?.standing.as_ref()
     }

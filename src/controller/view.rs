@@ -6,15 +6,12 @@ use std::{
 };
 
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::{
-    Resource, ResourceExt,
-    api::{ApiResource, DynamicObject, TypeMeta},
-};
-use serde_json::{Value, json};
+use kube::{Resource, ResourceExt, api::DynamicObject};
+use serde_json::Value;
 use tokio::time::Instant;
 
 use super::{
-    children::ChildKind,
+    children::{ChildKind, Live},
     lists,
     pods::{PodHealth, PodState},
     roster::Roster,
@@ -22,7 +19,7 @@ use super::{
 use crate::{
     api::{ModelPool, ModelShard, ModelShardSpec, Report, TrainedModel, names},
     placement::{Demand, Holding, Listing, Load, Shard},
-    runtime::watch::Key,
+    runtime::watch::{Key, slim, version},
     sizing::Serving,
 };
 
@@ -61,7 +58,7 @@ pub struct View {
     pub shards: BTreeMap<u32, ShardView>,
     /// By name.
     pub pods: BTreeMap<String, PodHealth>,
-    pub children: BTreeMap<(ChildKind, String), Value>,
+    pub children: BTreeMap<(ChildKind, String), Live>,
     pub changes: Changes,
     /// The latest version of each shard, list and child. For a shard that we have removed it is the highest there is,
     /// until the watch says that it is gone, so that a report on its way cannot bring it back.
@@ -121,8 +118,13 @@ impl View {
         names::shard(&self.key.name, index)
     }
 
-    pub fn child(&self, kind: ChildKind, name: &str) -> Option<&Value> {
+    pub fn child(&self, kind: ChildKind, name: &str) -> Option<&Live> {
         self.children.get(&(kind, name.into()))
+    }
+
+    /// Null if there is none.
+    pub fn child_object(&self, kind: ChildKind, name: &str) -> Value {
+        self.child(kind, name).map(Live::object).unwrap_or_default()
     }
 
     pub fn pod(&self, uid: &str, report: &Report) -> Option<&PodHealth> {
@@ -175,7 +177,7 @@ impl View {
     }
 
     pub fn put_model(&mut self, mut model: TrainedModel) {
-        model.metadata.managed_fields = None;
+        slim(&mut model);
         let name = model.name_any();
         let known = self.roster.get(&name);
         if known.is_some_and(|known| version(known) >= version(&model)) {
@@ -196,7 +198,7 @@ impl View {
         if shard.name_any() != self.shard_name(index) || !self.is_news(Kind::Shard, &shard) {
             return;
         }
-        shard.metadata.managed_fields = None;
+        slim(&mut shard);
         self.roster.touch_shard(index);
         let view = self.shards.entry(index).or_default();
         let identity = |shard: &ModelShard| (shard.uid(), shard.meta().generation, shard.owner_references().to_vec());
@@ -209,7 +211,10 @@ impl View {
     /// `written` is the list in it, if we have just put it there.
     pub fn put_list(&mut self, config_map: &ConfigMap, written: Option<Vec<Listing>>) {
         let name = config_map.name_any();
-        let Some(index) = names::shard_of_config_map(&name).and_then(|shard| self.shard_index(shard)) else { return };
+        let Some(index) = names::shard_of_config_map(&name).and_then(|shard| names::shard_index(&self.key.name, shard))
+        else {
+            return;
+        };
         if !self.is_news(Kind::List, config_map) {
             return;
         }
@@ -218,7 +223,7 @@ impl View {
         shard.list_version = config_map.resource_version();
         shard.restored_at = config_map.owner_references().is_empty().then(Instant::now);
         self.changes.any |= written.is_none();
-        let (list, intact) = written.map_or_else(|| lists::read(config_map), |list| (Some(list), true));
+        let (list, intact) = written.map_or_else(|| lists::read(config_map, &self.roster), |list| (Some(list), true));
         shard.list_intact = intact;
         // What someone edited by hand is better than nothing, but not better than what we know we wrote.
         if intact || shard.list.is_none() {
@@ -228,11 +233,8 @@ impl View {
 
     pub fn put_child(&mut self, kind: ChildKind, mut child: DynamicObject) {
         if self.is_news(Kind::Child(kind), &child) {
-            // The items of a list come without these.
-            let ApiResource { api_version, kind: kind_name, .. } = kind.resource();
-            child.types = Some(TypeMeta { api_version, kind: kind_name });
-            child.metadata.managed_fields = None;
-            self.children.insert((kind, child.name_any()), json!(child));
+            slim(&mut child);
+            self.children.insert((kind, child.name_any()), Live::new(kind, child));
             self.touch_children();
         }
     }
@@ -290,14 +292,9 @@ impl View {
         self.shards.values().filter_map(waits).max()
     }
 
-    fn shard_index(&self, name: &str) -> Option<u32> {
-        let index = name.rsplit_once('-')?.1.parse().ok()?;
-        (name == self.shard_name(index)).then_some(index)
-    }
-
     /// The shard of this name, if there is one, marked for the next survey.
     fn touch_shard(&mut self, name: &str) -> Option<&mut ShardView> {
-        let index = self.shard_index(name)?;
+        let index = names::shard_index(&self.key.name, name)?;
         self.roster.touch_shard(index);
         self.shards.get_mut(&index)
     }
@@ -329,11 +326,6 @@ impl View {
         let before = std::mem::replace(latest, version(object).max(*latest));
         *latest > before
     }
-}
-
-/// Versions of one kind of object can be compared as numbers.
-fn version(object: &impl Resource) -> u64 {
-    object.meta().resource_version.as_deref().and_then(|version| version.parse().ok()).unwrap_or(0)
 }
 
 /// All that a model's placement depends on. Neither download progress nor the controller's own status is part of it.

@@ -10,7 +10,7 @@ use tokio::{
 use super::{
     Context,
     pass::Reconciler,
-    view::{Update, View},
+    view::{Found, Kind, Update, View},
 };
 use crate::runtime::watch::Key;
 
@@ -25,12 +25,10 @@ pub async fn run(
     context: Arc<Context>,
     pool: Key,
     mut inbox: mpsc::UnboundedReceiver<Update>,
-    mut synced: watch::Receiver<bool>,
+    synced: watch::Receiver<bool>,
 ) {
-    if synced.wait_for(|synced| *synced).await.is_err() {
-        return;
-    }
-    let mut reconciler = Reconciler::new(context.clone(), View::new(pool.clone()));
+    let Some(view) = first_view(&pool, &mut inbox, synced).await else { return };
+    let mut reconciler = Reconciler::new(context.clone(), view);
     let (mut not_before, mut again_at) = (Instant::now(), None);
     loop {
         while let Ok(update) = inbox.try_recv() {
@@ -58,4 +56,28 @@ pub async fn run(
         }
     }
     context.metrics.forget(&pool);
+}
+
+/// The pool as the first lists have it. Its ConfigMaps are read last, so that their entries are shared with the models
+/// at once and never all held twice.
+async fn first_view(
+    pool: &Key,
+    inbox: &mut mpsc::UnboundedReceiver<Update>,
+    mut synced: watch::Receiver<bool>,
+) -> Option<View> {
+    let (mut view, mut lists) = (View::new(pool.clone()), Vec::new());
+    loop {
+        tokio::select! {
+            biased;
+            update = inbox.recv() => match update? {
+                list @ (Update::Put(Found::List(_)) | Update::Gone(Kind::List, _)) => lists.push(list),
+                update => view.apply(update),
+            },
+            synced = synced.wait_for(|synced| *synced) => break synced.ok().map(drop)?,
+        }
+    }
+    for list in lists {
+        view.apply(list);
+    }
+    Some(view)
 }

@@ -64,10 +64,16 @@ fn tag(Listing { name, facts, .. }: &Listing) -> Value {
             "format": "gguf",
             "family": facts.family,
             "families": [facts.family],
-            "parameter_size": "",
-            "quantization_level": "",
+            "parameter_size": parameter_size(facts.parameters),
+            "quantization_level": facts.quantization,
         },
     })
+}
+
+/// Such as 134.5M or 1.2B.
+fn parameter_size(count: u64) -> String {
+    let unit = [(1e9, "B"), (1e6, "M"), (1e3, "K")].into_iter().find(|&(unit, _)| count as f64 >= unit);
+    unit.map(|(unit, letter)| format!("{:.1}{letter}", count as f64 / unit)).unwrap_or_default()
 }
 
 /// OpenAI's fields and then Anthropic's, as their clients ask at the same path.

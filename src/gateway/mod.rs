@@ -27,6 +27,7 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 use prometheus_client::registry::Registry;
 use tokio_util::sync::CancellationToken;
 
+pub use self::request::{rebuild_form, sanitise_json};
 use self::{keys::Keys, limits::Limits, metrics::Rejections, routes::Routes};
 use crate::runtime::{self, PoolArgs, admin, token::Token};
 

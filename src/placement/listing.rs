@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use kube::ResourceExt;
-
 use super::Booking;
 use crate::{
     api::{Basis, Content, Entry, EntrySpec, Id, Leaving, MIB, Quantity, Residency, Revision, TrainedModel},
@@ -45,9 +43,9 @@ impl Listing {
         };
         let (storage_uri, framework) = (spec.model.storage_uri.clone(), spec.model.framework.clone());
         Some(Self::new(Entry {
-            model_name: model.name_any(),
+            model_name: model.metadata.name.clone().unwrap_or_default(),
             model_spec: EntrySpec { storage_uri, framework, memory },
-            uid: model.uid().unwrap_or_default(),
+            uid: model.metadata.uid.clone().unwrap_or_default(),
             source: model.source(),
             basis,
             residency: spec.residency,
@@ -100,7 +98,7 @@ impl Demand {
             let memory = status.and_then(|status| status.memory.as_ref());
             listing.at_least(memory.filter(|memory| memory.basis == Basis::Measured).map_or(0, |memory| memory.booked))
         });
-        Self { name: model.name_any().into(), model, listing }
+        Self { name: model.metadata.name.clone().unwrap_or_default().into(), model, listing }
     }
 
     /// Keeps a booking that a measurement has raised, since the entry and the report that showed it may both go.

@@ -8,6 +8,8 @@
 //!
 //! An update, a move and a change of replicas are one mechanism: a copy is marked as leaving, which makes another
 //! missing, and `settle` drops the first when the second serves. A placed copy never changes shard in any other way.
+//!
+//! `listing` and `snapshot` turn resources, lists and reports into the planner's input.
 
 mod assign;
 mod evacuate;

@@ -2,14 +2,12 @@
 
 use std::collections::HashMap;
 
-use foldhash::fast::RandomState;
-use kube::ResourceExt;
-
 use super::{Demand, Health, Listing, Model, Replica, Shard, listing::whole_mebibytes};
 use crate::{
     api::{Basis, CopyReport, CopyState, Entry, Id, Report, TrainedModel, names},
     sizing::Serving,
 };
+use foldhash::fast::RandomState;
 
 /// A shard as it is found.
 pub struct Holding<'a> {
@@ -83,7 +81,12 @@ impl<'a> Snapshot<'a> {
                 name: demand.name.clone(),
                 want: wanted.as_ref().map(|listing| listing.booking),
                 replicas: demand.model.spec.replicas as usize,
-                movable: !names::is_set(demand.model.annotations(), names::DO_NOT_MOVE),
+                movable: !demand
+                    .model
+                    .metadata
+                    .annotations
+                    .as_ref()
+                    .is_some_and(|it| names::is_set(it, names::DO_NOT_MOVE)),
             });
         }
         snapshot

@@ -1,6 +1,7 @@
 //! What every long-running role needs: logs, signals, probes, watches, retries and the pool's token.
 
 pub mod admin;
+pub mod allowance;
 pub mod ollama;
 pub mod retry;
 pub mod token;
@@ -87,7 +88,18 @@ fn cancelled_by_signal() -> io::Result<CancellationToken> {
 
 /// A client for the cluster of `KUBECONFIG`, or else the one that this pod runs in.
 pub async fn kube_client() -> anyhow::Result<kube::Client> {
-    kube::Client::try_default().await.context("no cluster to talk to; set KUBECONFIG or run in a pod")
+    Ok(kube_config().await?.try_into()?)
+}
+
+pub async fn kube_config() -> anyhow::Result<kube::Config> {
+    kube::Config::infer().await.context("no cluster to talk to; set KUBECONFIG or run in a pod")
+}
+
+/// Hex digits that nobody can guess, two for each byte.
+pub fn secret<const BYTES: usize>() -> String {
+    let mut random = [0; BYTES];
+    getrandom::fill(&mut random).expect("the kernel provides random bytes");
+    hex::encode(random)
 }
 
 /// A client for plain HTTP within the pod or the pool, which proxy variables must not divert.

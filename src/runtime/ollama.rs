@@ -2,9 +2,14 @@
 
 use std::{collections::BTreeMap, net::SocketAddr};
 
-use http::{Method, StatusCode};
+use http::{Method, StatusCode, header::CONNECTION};
 use serde::{Deserialize, Serialize, de::DeserializeOwned, de::IgnoredAny};
 use serde_json::{Value, json};
+
+/// Where in its models folder Ollama puts the manifests of names that have no registry.
+pub const MANIFESTS: &str = "manifests/registry.ollama.ai/library";
+/// Go's HTTP server takes a little more of headers, and makes several times as much garbage of them.
+const JUNK_BYTES: usize = 1_000_000;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -53,12 +58,8 @@ impl Ollama {
     }
 
     /// Writes the manifest `name`. Safetensors are converted, and a template is detected from the file.
-    pub async fn create(&self, name: &str, create: &Create) -> Result<(), Error> {
-        self.create_with(name, create, &json!({})).await
-    }
-
-    /// [`Self::create`] with more of that route's fields, such as `system` and `parameters`.
-    pub async fn create_with(&self, name: &str, create: &Create, settings: &Value) -> Result<(), Error> {
+    /// `settings` are more of that route's fields, such as `system` and `parameters`.
+    pub async fn create(&self, name: &str, create: &Create, settings: &Value) -> Result<(), Error> {
         let mut body = json!(create);
         json_patch::merge(&mut body, settings);
         json_patch::merge(&mut body, &json!({"model": name, "stream": false}));
@@ -82,6 +83,12 @@ impl Ollama {
             Ok(_) | Err(Error::Refused { status: StatusCode::NOT_FOUND, .. }) => Ok(()),
             Err(error) => Err(error),
         }
+    }
+
+    /// Makes the runner at `port` collect its garbage. It has no route for that, so it is sent some more.
+    pub async fn sweep_runner(&self, port: u16) -> Result<(), Error> {
+        let request = self.http.get(format!("http://127.0.0.1:{port}/health")).header(CONNECTION, "close");
+        Ok(request.header("x-junk", "a".repeat(JUNK_BYTES)).send().await.map(drop)?)
     }
 
     async fn post(&self, route: &str, body: Value) -> Result<(), Error> {

@@ -17,6 +17,8 @@ use super::retry::WatchBackoff;
 
 /// A page is held as text, as a tree and as objects all at once, and one ConfigMap in it may be a megabyte.
 const PAGE_SIZE: u32 = 40;
+/// Models are small, and there are many.
+const MODELS_PER_PAGE: u32 = 250;
 
 /// An object's namespace and name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -46,7 +48,8 @@ where
 {
     let resource = api.resource_url().to_owned();
     let (mut known, mut listed) = (HashSet::new(), HashSet::new());
-    watcher::watcher(api, config.page_size(PAGE_SIZE)).backoff(WatchBackoff::default()).flat_map(move |event| {
+    let page_size = if resource.ends_with("/trainedmodels") { MODELS_PER_PAGE } else { PAGE_SIZE };
+    watcher::watcher(api, config.page_size(page_size)).backoff(WatchBackoff::default()).flat_map(move |event| {
         stream::iter(match event {
             Ok(Event::Init) => {
                 listed.clear();
@@ -86,11 +89,7 @@ where
 fn put<K: Resource>(object: DeserializeGuard<K>) -> Vec<Change<K>> {
     match object.0 {
         Ok(mut object) => {
-            // Together these are most of an object's bytes, and nothing here reads them.
-            object.meta_mut().managed_fields = None;
-            if let Some(annotations) = &mut object.meta_mut().annotations {
-                annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
-            }
+            slim(&mut object);
             vec![Change::Put(object)]
         }
         Err(invalid) => {
@@ -98,4 +97,17 @@ fn put<K: Resource>(object: DeserializeGuard<K>) -> Vec<Change<K>> {
             Vec::new()
         }
     }
+}
+
+/// Drops what is most of an object's bytes, and nothing here reads.
+pub fn slim(object: &mut impl Resource) {
+    object.meta_mut().managed_fields = None;
+    if let Some(annotations) = &mut object.meta_mut().annotations {
+        annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
+    }
+}
+
+/// Versions of one kind of object can be compared as numbers.
+pub fn version(object: &impl Resource) -> u64 {
+    object.meta().resource_version.as_deref().and_then(|version| version.parse().ok()).unwrap_or(0)
 }

@@ -3,7 +3,7 @@
 //! The terms follow what Ollama allocates. Their factors were fitted with `benches/estimate`.
 
 use super::runner::{self, Engine, Runner};
-use super::{Admission, KvCache, Serving, family};
+use super::{Admission, KvCache, Serving, family, samplers};
 use crate::api::{Content, MIB, Revision, Shape, Vision};
 
 /// More than any machine has. Every product stops here, so that sums of them cannot overflow.
@@ -18,9 +18,6 @@ const DECODED_IMAGE: u64 = 64 * MIB;
 const MOST_PATCHES: u64 = 8192;
 /// Ollama's engine keeps 24 earlier states of a recurrent layer beside the present one.
 const RECURRENT_COPIES: u64 = 25;
-/// Each request to llama.cpp leaves a sampler of three floats a token, which only Go's collector frees. The collector
-/// does not see that memory, and mostly runs once in 130 to 150 short requests, but has been seen to wait for 183.
-const DEAD_SAMPLERS: u64 = 230;
 /// Intermediate results are 32-bit floats.
 const FLOAT: u64 = 4;
 
@@ -65,11 +62,12 @@ fn estimate_on(engine: Engine, revision: &Revision, serving: Serving) -> Estimat
     let images = shape.vision.map_or(0, |vision| image_compute(vision, shape, &runner, cautious));
     let (weights, kv_cache) = (weights(&revision.content, engine), kv_cache(shape, &runner));
     let compute = text_compute(shape, &runner) + images;
+    let dead_samplers = if engine == Engine::LlamaCpp { samplers::dead_bytes(revision, serving) } else { 0 };
     let parts = Parts {
         weights,
         kv_cache,
         compute,
-        runner: process(shape, &runner),
+        runner: process(shape, &runner) + dead_samplers,
         server: server(shape, engine, Admission::of(shape, serving)),
         margin: if cautious { (weights + kv_cache) / 8 + compute } else { (weights + kv_cache) / 50 + compute / 8 },
     };
@@ -134,8 +132,7 @@ fn process(shape: &Shape, runner: &Runner) -> u64 {
         Engine::LlamaCpp => (MIB / 8, 7),
         Engine::Ollama => (MIB * 3 / 4, 10),
     };
-    let dead_samplers = if runner.engine == Engine::LlamaCpp && !shape.embeds { DEAD_SAMPLERS } else { 0 };
-    let samplers = product([4 * runner.parallel + 3 * dead_samplers, shape.vocabulary.into(), FLOAT]);
+    let samplers = product([4 * runner.parallel, shape.vocabulary.into(), FLOAT]);
     PROCESS + product([shape.blocks.into(), per_block]) + product([tokenizer, shape.header_bytes]) + samplers
 }
 

@@ -11,10 +11,12 @@ pub mod eviction;
 mod family;
 pub mod gguf;
 mod runner;
+mod samplers;
 mod serving;
 mod shape;
 
 pub use budget::*;
 pub use estimate::*;
+pub use samplers::sweep_interval;
 pub use serving::*;
 pub use shape::shape;

@@ -2,7 +2,6 @@
 
 use std::{collections::HashSet, time::Duration};
 
-use anyhow::Context;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{
@@ -17,7 +16,7 @@ use super::ledger::{self, Placed, Reading, Update, Write};
 use crate::{
     api::{Artifact, Entry, Id, ModelShard, TrainedModel, names, uri},
     runtime::{
-        PoolArgs,
+        self, PoolArgs,
         retry::Backoff,
         watch::{self, Change},
     },
@@ -25,9 +24,7 @@ use crate::{
 
 /// The client has no timeout of its own.
 const PATIENCE: Duration = Duration::from_secs(30);
-/// Objects per page of a list. A ModelShard holds its pods' reports, and a ConfigMap may take a mebibyte.
-const MODELS_PER_PAGE: u32 = 250;
-const SHARDS_PER_PAGE: u32 = 20;
+/// Each may take a mebibyte.
 const CONFIG_MAPS_AT_ONCE: usize = 2;
 
 #[derive(Clone)]
@@ -39,15 +36,14 @@ pub struct Cluster {
 
 impl Cluster {
     pub async fn connect(args: &PoolArgs) -> anyhow::Result<Self> {
-        let mut config =
-            kube::Config::infer().await.context("no cluster to talk to; set KUBECONFIG or run in a pod")?;
+        let mut config = runtime::kube_config().await?;
         // The store's proxy variables are for downloads.
         config.proxy_url = None;
         Ok(Self { client: config.try_into()?, namespace: args.namespace.clone(), pool: args.pool.clone() })
     }
 
     pub fn models(&self) -> impl Stream<Item = Change<TrainedModel>> + use<> {
-        let config = watcher::Config::default().fields(&names::models_of(&self.pool)).page_size(MODELS_PER_PAGE);
+        let config = watcher::Config::default().fields(&names::models_of(&self.pool));
         watch::follow(Api::namespaced(self.client.clone(), &self.namespace), config)
     }
 
@@ -127,15 +123,12 @@ impl Cluster {
 
     async fn shards(&self) -> anyhow::Result<Vec<String>> {
         let shards: Api<ModelShard> = Api::namespaced(self.client.clone(), &self.namespace);
-        let (mut params, mut names) = (ListParams::default().limit(SHARDS_PER_PAGE), Vec::new());
-        loop {
-            let page = timeout(PATIENCE, shards.list(&params)).await??;
-            names.extend(page.iter().filter(|shard| shard.spec.pool == self.pool).map(ResourceExt::name_any));
-            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-            if params.continue_token.is_none() {
-                return Ok(names);
-            }
-        }
+        let all = timeout(PATIENCE, shards.list_metadata(&ListParams::default())).await??;
+        Ok(all
+            .iter()
+            .map(ResourceExt::name_any)
+            .filter(|name| names::shard_index(&self.pool, name).is_some())
+            .collect())
     }
 
     /// `None` if it cannot be known. The Role may not name a new shard's ConfigMap yet.

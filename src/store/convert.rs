@@ -78,7 +78,7 @@ impl Converter {
         let size: u64 = links.iter().filter_map(|(ours, _)| Some(fs::metadata(ours).ok()?.len())).sum();
         self.volume.check_room(2 * size)?;
         blocking(move || Ok(links.iter().try_for_each(|(ours, theirs)| link(ours, theirs))?)).await?;
-        self.ollama.create(MODEL, create).await.map_err(|error| match error {
+        self.ollama.create(MODEL, create, &serde_json::json!({})).await.map_err(|error| match error {
             // It answered a moment ago, so these files are the likely cause, and would bring it down again.
             ollama::Error::Unreachable(_) => Error::Conversion(format!("it stopped during the work; {MORE_MEMORY}")),
             refusal @ ollama::Error::Refused { .. } => refusal.into(),
@@ -88,7 +88,7 @@ impl Converter {
     }
 
     fn take_result(&self, key: Id, is_adapter: bool) -> Result<(Note, Hold), Error> {
-        let path = self.models.join("manifests/registry.ollama.ai/library").join(MODEL).join("latest");
+        let path = self.models.join(ollama::MANIFESTS).join(MODEL).join("latest");
         let nothing = || Error::Conversion("it made no model of these files".into());
         let manifest = Manifest::parse(&fs::read(path)?).ok_or_else(nothing)?;
         let blob = if is_adapter { manifest.adapter() } else { manifest.weights() }.ok_or_else(nothing)?.blob.clone();

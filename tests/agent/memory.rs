@@ -1,8 +1,15 @@
 //! The capacity, the guard and OnDemand.
 
 use futures::future::join_all;
-use lab::{eventually, gguf::Model};
-use modelshard::api::{CopyState, MIB, wire};
+use lab::{
+    eventually,
+    gguf::{Family, Model},
+    json_of,
+};
+use modelshard::{
+    api::{CopyState, MIB, wire},
+    sizing::{Serving, estimate},
+};
 use serde_json::json;
 
 use crate::{
@@ -103,4 +110,23 @@ async fn callers_of_more_models_than_fit_in_memory_or_on_disk_all_get_their_own_
     assert_eq!(answers.iter().collect::<std::collections::HashSet<_>>().len(), 4);
     eventually("the disk is within its limit", async || pod.files() == 2).await;
     assert_eq!(pod.runners().len(), 1);
+}
+
+#[tokio::test]
+async fn unique_prompts_for_a_long_time_leave_a_runner_within_its_estimate() {
+    let shard = Shard::new().await;
+    // Left alone, its runner would hold 100 MiB of samplers before it first frees any.
+    let model =
+        entry("m", &shard.content(&Model::new(Family::Qwen2).vocabulary(64_000)), json!({"contextLength": 256}));
+    let estimate = estimate(revision(&model), Serving::default());
+    shard.list([&booking(model.clone(), estimate.total)]).await;
+    let pod = Pod::start(&shard).await;
+    pod.until_loaded([&model]).await;
+    for round in 0..300 {
+        let request = json!({"prompt": format!("{round}"), "stream": false, "options": {"num_predict": 1}});
+        json_of(pod.post("/api/generate", &model, request)).await.unwrap();
+    }
+    let peak = pod.metric("peak_memory_bytes", &model).await.unwrap();
+    assert!(peak <= estimate.total - estimate.parts.server, "{peak} against {estimate:?}");
+    assert_eq!(pod.metric("loads_total", &model).await, Some(1));
 }

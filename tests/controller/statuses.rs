@@ -1,6 +1,7 @@
 //! What a model's status says, and when.
 
 use anyhow::Result;
+use k8s_openapi::api::core::v1::Pod;
 use lab::eventually;
 use modelshard::api::{
     Basis, CopyState, MIB, ModelShard, TrainedModel,
@@ -127,5 +128,33 @@ async fn a_model_that_outgrows_every_shard_says_so_and_stays_out() -> Result<()>
     assert!(fixture.until_model("a", STALLED, "TooLarge").await.message.contains("1.2 GiB"));
     fixture.until_at_rest().await;
     fixture.until_placed("").await;
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_pod_that_has_failed_for_good_loses_its_report() -> Result<()> {
+    let (fixture, _controller) = serving("400Mi").await?;
+    fixture.patch_status::<Pod>("default-0", json!({"phase": "Failed"})).await?;
+    fixture.until::<ModelShard>("default-0", "has no report", |shard| shard.reports().count() == 0).await;
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_pod_that_is_deleted_because_its_node_is_lost_does_not_count_as_serving() -> Result<()> {
+    let (fixture, _controller) = serving("400Mi").await?;
+    // The finalizer plays the kubelet that never confirms the deletion.
+    fixture
+        .kubectl(&["patch", "pod/default-0", "-p", r#"{"metadata": {"finalizers": ["test.example/node"]}}"#])
+        .await?;
+    fixture.kubectl(&["delete", "pod/default-0", "--wait=false"]).await?;
+    let status = json!({
+        "conditions": [
+            {"type": "Ready", "status": "False"},
+            {"type": "DisruptionTarget", "status": "True", "reason": "DeletionByTaintManager"},
+        ],
+        "containerStatuses": [{"name": "agent", "ready": true, "image": "none", "imageID": "", "restartCount": 0}],
+    });
+    fixture.patch_status::<Pod>("default-0", status).await?;
+    assert!(!fixture.until_model("a", READY, "Loading").await.holds());
     Ok(())
 }

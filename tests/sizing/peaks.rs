@@ -1,5 +1,4 @@
 use lab::gguf::{Family, Model};
-use modelshard::api::MIB;
 
 use crate::trial::{Trial, Weights};
 
@@ -41,7 +40,6 @@ async fn an_embedder_given_a_full_input_stays_within_its_estimate() {
 async fn the_samplers_that_short_requests_leave_behind_stay_within_the_estimate() {
     let model = Model::new(Family::Qwen2).vocabulary(64_000);
     let outcome = Trial::of(Weights::Synthetic(model), 256).run().await.unwrap();
-    assert!(outcome.runner > outcome.runner_before_burst + 32 * MIB, "Ollama frees them sooner now: {outcome:#?}");
     assert!(outcome.peak() <= outcome.estimate.total, "{outcome:#?}");
 }
 

@@ -11,6 +11,7 @@ use futures::future::try_join_all;
 use lab::{Ollama, Scratch, gguf::Model};
 use modelshard::{
     api::Revision,
+    runtime,
     sizing::{self, Admission, Estimate, Serving, gguf},
 };
 use serde_json::{Value, json};
@@ -19,8 +20,8 @@ use serde_json::{Value, json};
 const SHORT_ROUNDS: u32 = 8;
 /// Enough for the context to overflow and shift, and for the sampler's garbage to be collected a few times.
 const PREDICTED_TOKENS: u32 = 48;
-/// Two of the intervals at which a llama.cpp runner frees the samplers of past requests.
-const BURST: u32 = 300;
+/// More short requests than a llama.cpp runner that is left alone takes to free their samplers.
+const BURST: u64 = 200;
 /// The side of the image that a vision model is sent.
 const IMAGE_SIDE: u32 = 2048;
 
@@ -80,16 +81,22 @@ impl Trial {
         let revision = self.import(&ollama, &weights, projector.as_deref(), adapter.as_deref()).await?;
         let serving = self.serving()?;
         let booked = Admission::of(&revision.content.shape, serving).booked;
+        let mut sweeper = Sweeper {
+            ollama: runtime::ollama::Ollama::new(ollama.address().parse()?)?,
+            every: sizing::sweep_interval(&revision, serving),
+            unswept: 0,
+        };
         for round in 0..self.full_rounds + SHORT_ROUNDS {
             let seeds = (0..booked).map(|slot| u64::from(round) << 32 | u64::from(slot));
             let requests = seeds.map(|seed| ask(&ollama, &revision, seed, round >= SHORT_ROUNDS));
             try_join_all(requests).await.with_context(|| ollama.process().log())?;
+            sweeper.after(booked.into(), only_child(server)?).await?;
         }
         let estimate = sizing::estimate(&revision, serving);
         let runner = only_child(server)?;
         let runner_before_burst = peak(runner)?;
         if !revision.content.shape.embeds {
-            burst(runner).await?;
+            burst(runner, &mut sweeper).await?;
         }
         let (runner, server) = (peak(runner)?, peak(server)?.saturating_sub(idle));
         Ok(Outcome { revision, estimate, runner, runner_before_burst, server })
@@ -132,6 +139,24 @@ impl Outcome {
     }
 }
 
+/// Sweeps the runner as often as an agent does.
+struct Sweeper {
+    ollama: runtime::ollama::Ollama,
+    every: Option<u64>,
+    unswept: u64,
+}
+
+impl Sweeper {
+    async fn after(&mut self, requests: u64, runner: u32) -> Result<()> {
+        self.unswept += requests;
+        if self.every.is_some_and(|every| self.unswept >= every) {
+            self.unswept = 0;
+            self.ollama.sweep_runner(port_of(runner)?).await?;
+        }
+        Ok(())
+    }
+}
+
 fn header(path: &Path) -> Result<gguf::Header> {
     Ok(gguf::read(File::open(path)?, fs::metadata(path)?.len())?)
 }
@@ -164,18 +189,18 @@ async fn ask(ollama: &Ollama, revision: &Revision, seed: u64, full: bool) -> Res
 
 /// Sends a llama.cpp runner one-token requests as the server does, but without the server, which would parse the
 /// header for each and take minutes.
-async fn burst(runner: u32) -> Result<()> {
-    let command = fs::read_to_string(format!("/proc/{runner}/cmdline"))?;
-    if command.contains("--ollama-engine") {
+async fn burst(runner: u32, sweeper: &mut Sweeper) -> Result<()> {
+    if command_of(runner)?.contains("--ollama-engine") {
         return Ok(());
     }
-    let port = command.split('\0').skip_while(|&word| word != "--port").nth(1).context("the runner has no port")?;
+    let port = port_of(runner)?;
     let options = json!({"num_predict": 1, "top_k": 40, "top_p": 0.9, "temperature": 0.8, "repeat_penalty": 1.1});
     let (client, request) = (lab::http(), json!({"prompt": "a", "options": options}));
     for _ in 0..BURST {
         lab::json_of(client.get(format!("http://127.0.0.1:{port}/health"))).await?;
         let completion = client.post(format!("http://127.0.0.1:{port}/completion")).header("connection", "close");
         completion.json(&request).send().await?.error_for_status()?.bytes().await?;
+        sweeper.after(1, runner).await?;
     }
     Ok(())
 }
@@ -191,6 +216,15 @@ fn bitmap(seed: u64) -> Vec<u8> {
     fastrand::Rng::with_seed(seed).fill(&mut noise);
     file.append(&mut noise);
     file
+}
+
+fn command_of(pid: u32) -> Result<String> {
+    Ok(fs::read_to_string(format!("/proc/{pid}/cmdline"))?)
+}
+
+fn port_of(runner: u32) -> Result<u16> {
+    let command = command_of(runner)?;
+    Ok(command.split('\0').skip_while(|&word| word != "--port").nth(1).context("the runner has no port")?.parse()?)
 }
 
 fn status_number(pid: u32, field: &str) -> Result<u64> {

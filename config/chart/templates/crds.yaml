@@ -12,7 +12,7 @@ spec:
   group: modelshard.dev
   names:
     categories:
-    - modelshard
+    - modelshard-all
     kind: ModelPool
     plural: modelpools
     shortNames:
@@ -543,7 +543,7 @@ spec:
   group: modelshard.dev
   names:
     categories:
-    - modelshard
+    - modelshard-all
     kind: ModelShard
     plural: modelshards
     shortNames:
@@ -739,7 +739,7 @@ spec:
   group: modelshard.dev
   names:
     categories:
-    - modelshard
+    - modelshard-all
     kind: TrainedModel
     plural: trainedmodels
     shortNames:

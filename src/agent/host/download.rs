@@ -2,23 +2,18 @@
 
 use std::{
     collections::HashMap,
-    io::{self, Write},
+    io,
     sync::{Arc, Weak},
     time::Duration,
 };
 
-use bytes::Bytes;
 use http::{StatusCode, header::CACHE_CONTROL};
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
-use tempfile::NamedTempFile;
-use tokio::{
-    sync::{Semaphore, mpsc},
-    time::timeout,
-};
+use tokio::{sync::Semaphore, time::timeout};
 use url::Url;
 
-use super::{Folder, folder::uncache};
+use super::{Folder, draft::Draft, folder::uncache};
 use crate::{
     api::{Blob, MIB, wire},
     runtime::{self, retry::Backoff, token::Token},
@@ -28,10 +23,6 @@ use crate::{
 const LARGE: u64 = 128 * MIB;
 /// The downloads at once of each kind. Their unwritten pages must fit in the agent's memory together.
 const LANES: usize = 2;
-/// How much is handed to the disk at a time, and how much may be on its way there.
-const WRITE_OUT_EVERY: u64 = MIB;
-const SYNC_EVERY: u64 = 8 * MIB;
-const CHUNKS_IN_FLIGHT: usize = 2;
 /// A store that sends nothing for this long is taken to be gone.
 const SILENCE: Duration = Duration::from_secs(20);
 /// About six seconds of asking a store that says to retry, before the model is reported as failed.
@@ -105,15 +96,19 @@ impl Store {
         if response.status() != StatusCode::OK {
             return Err(Error::Refused(response.status()));
         }
-        let (chunks, received) = mpsc::channel(CHUNKS_IN_FLIGHT);
-        let (draft, expected) = (NamedTempFile::new_in(folder.files())?, blob.clone());
-        let writer = tokio::task::spawn_blocking(move || write(received, draft, &expected));
-        while let Some(chunk) = heard(response.chunk()).await?
-            && chunks.send(chunk).await.is_ok()
-        {}
-        drop(chunks);
+        let (mut draft, mut hash, mut size) = (Draft::new(&folder.files(), blob.size)?, Sha256::new(), 0);
+        while size <= blob.size
+            && let Some(chunk) = heard(response.chunk()).await?
+        {
+            hash.update(&chunk);
+            size += chunk.len() as u64;
+            draft.append(&chunk).await?;
+        }
+        if size != blob.size || blob.digest != format!("sha256:{}", hex::encode(hash.finalize())) {
+            return Err(Error::Corrupt(blob.digest.clone()));
+        }
         let path = folder.file(blob);
-        let file = writer.await.map_err(io::Error::from)??.persist(&path).map_err(io::Error::from)?;
+        let file = draft.persist(&path).await?;
         // The load need not wait for the last pages to reach the disk, but the lane's next download must.
         tokio::task::spawn_blocking(move || {
             if let Err(error) = file.sync_data() {
@@ -129,27 +124,4 @@ impl Store {
 async fn heard<T>(call: impl Future<Output = reqwest::Result<T>>) -> Result<T, Error> {
     let answer = timeout(SILENCE, call).await.map_err(|_| Error::Unreachable)?;
     answer.inspect_err(|error| tracing::debug!(?error, "download failed")).map_err(|_| Error::Unreachable)
-}
-
-/// The pages that it writes count against the agent's memory limit until they are on disk and dropped.
-fn write(mut chunks: mpsc::Receiver<Bytes>, mut draft: NamedTempFile, blob: &Blob) -> Result<NamedTempFile, Error> {
-    let (mut hash, mut size) = (Sha256::new(), 0);
-    while let Some(chunk) = chunks.blocking_recv().filter(|_| size <= blob.size) {
-        hash.update(&chunk);
-        draft.write_all(&chunk)?;
-        let left_before = blob.size - size;
-        size += chunk.len() as u64;
-        // Counted from the end, so that a file's last stretch, and all of a small one, is written without a wait.
-        let left = blob.size.saturating_sub(size);
-        if left / SYNC_EVERY < left_before / SYNC_EVERY {
-            draft.as_file().sync_data()?;
-        }
-        if left / WRITE_OUT_EVERY < left_before / WRITE_OUT_EVERY && left_before >= SYNC_EVERY {
-            uncache(draft.path());
-        }
-    }
-    if size != blob.size || blob.digest != format!("sha256:{}", hex::encode(hash.finalize())) {
-        return Err(Error::Corrupt(blob.digest.clone()));
-    }
-    Ok(draft)
 }

@@ -20,12 +20,11 @@ use serde::Deserialize;
 
 use crate::{
     api::{Blob, Entry, Id, Revision},
-    runtime::ollama::Create,
+    runtime::ollama::{Create, MANIFESTS},
 };
 
 /// What makes a runner's id as long as a digest.
 const PADDING: &str = "0000000000000000000000000000000000000000";
-const MANIFESTS: &str = "manifests/registry.ollama.ai/library";
 const BLOBS: &str = "blobs";
 const FILES: &str = "modelshard/files";
 const PARKED: &str = "modelshard/parked";

@@ -2,6 +2,7 @@
 
 pub mod cgroup;
 mod download;
+mod draft;
 mod folder;
 pub mod process;
 
@@ -35,6 +36,8 @@ const CALL_PATIENCE: Duration = Duration::from_mins(1);
 const SLOWEST_READ: u64 = 10 * MIB;
 /// How long a runner gets to go by Ollama's hand before it is killed.
 const STOP_PATIENCE: Duration = Duration::from_secs(2);
+/// How long a runner that hangs may hold up the sweeps of the others.
+const SWEEP_PATIENCE: Duration = Duration::from_secs(1);
 /// Ollama fails a call whose scan of the manifests meets one that is being removed. Twice running is rare already.
 const ATTEMPTS: usize = 4;
 
@@ -72,12 +75,14 @@ pub struct Host {
     /// The files that Ollama has read since the page cache was last emptied of them.
     cached: parking_lot::Mutex<HashSet<Blob>>,
     sees_runners: AtomicBool,
+    /// A sweep takes two megabytes of the agent's memory.
+    sweeps: Mutex<()>,
 }
 
 impl Host {
     pub fn new(folder: Folder, ollama: Ollama, store: Store, threads: u32) -> Arc<Self> {
-        let (manifests, calls, cached, sees_runners) = Default::default();
-        Arc::new(Self { folder, ollama, store, threads, manifests, calls, cached, sees_runners })
+        let (manifests, calls, cached, sees_runners, sweeps) = Default::default();
+        Arc::new(Self { folder, ollama, store, threads, manifests, calls, cached, sees_runners, sweeps })
     }
 
     pub async fn fetch(&self, revision: &Revision) -> Result<(), Error> {
@@ -97,7 +102,7 @@ impl Host {
         settings["parameters"]["num_ctx"] = revision.context_length.into();
         settings["parameters"]["num_thread"] = self.threads.into();
         let name = revision.id.ollama_name();
-        let created = self.call(revision, alone, || self.ollama.create_with(&name, &files, &settings)).await;
+        let created = self.call(revision, alone, || self.ollama.create(&name, &files, &settings)).await;
         created.inspect_err(|_| self.folder.forget(revision.id))
     }
 
@@ -141,6 +146,14 @@ impl Host {
         if processes.iter().any(|&process| process::exists(process)) {
             self.kill(runner);
             process::exit_of(&processes).await;
+        }
+    }
+
+    /// Has a runner free the samplers of past requests. If that fails, the next sweep makes up for it.
+    pub async fn sweep(&self, runner: Process) {
+        let _only_sweep = self.sweeps.lock().await;
+        if let Some(port) = process::port(runner) {
+            let _ = timeout(SWEEP_PATIENCE, self.ollama.sweep_runner(port)).await;
         }
     }
 

@@ -13,11 +13,18 @@ const EXIT_POLL: Duration = Duration::from_millis(2);
 pub fn runners(runner_at: impl Fn(&Path) -> Option<Id>) -> impl Iterator<Item = (Id, Process)> {
     let pids = fs::read_dir("/proc").into_iter().flatten().filter_map(|it| it.ok()?.file_name().to_str()?.parse().ok());
     pids.filter_map(move |pid| {
-        let command = read(pid, "cmdline")?;
-        let weights = command.split('\0').skip_while(|&argument| argument != "--model").nth(1)?;
-        let id = runner_at(Path::new(weights))?;
+        let id = runner_at(Path::new(&flag(pid, "--model")?))?;
         Some((id, Process { pid, parent: field(&read(pid, "status")?, "PPid:")? as u32 }))
     })
+}
+
+/// Where the runner listens, on loopback.
+pub fn port(process: Process) -> Option<u16> {
+    flag(process.pid, "--port")?.parse().ok()
+}
+
+fn flag(pid: u32, name: &str) -> Option<String> {
+    read(pid, "cmdline")?.split('\0').skip_while(|&argument| argument != name).nth(1).map(String::from)
 }
 
 /// Whether the runner has a server, and is not the orphan of one.

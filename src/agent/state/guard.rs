@@ -34,6 +34,16 @@ impl State {
         self.runners.iter().filter(|(_, runner)| due(runner)).map(|(&id, runner)| (id, runner.process)).collect()
     }
 
+    /// The runners whose past requests have left enough garbage. They count as swept from now.
+    pub fn take_sweeps(&mut self) -> Vec<Process> {
+        let due = |runner: &mut Runner| {
+            runner.sweep_every.filter(|&every| runner.starts - runner.swept_at >= every)?;
+            runner.swept_at = runner.starts;
+            runner.process
+        };
+        self.runners.values_mut().filter_map(due).collect()
+    }
+
     /// Takes the bytes that a runner's process uses, or `None` if it or its server is gone.
     pub fn measured(&mut self, id: Id, process: Process, used: Option<u64>, now: Instant) {
         let Some(runner) = self.runners.get_mut(&id) else { return };

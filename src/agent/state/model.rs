@@ -11,7 +11,7 @@ use super::{Need, Process};
 use crate::{
     api::{Id, Revision},
     runtime::retry::Backoff,
-    sizing::{Admission, Serving, estimate, eviction::Score},
+    sizing::{Admission, Serving, estimate, eviction::Score, sweep_interval},
 };
 
 /// A runner that was killed is back within a second, and a store that was away is noticed within half a minute.
@@ -111,6 +111,9 @@ pub struct Runner {
     pub starts: u64,
     /// Its count of starts when it was last measured at rest.
     pub measured_at: u64,
+    /// The starts between two sweeps, if it needs them, and its count at the last.
+    pub sweep_every: Option<u64>,
+    pub swept_at: u64,
     pub score: Score,
     pub loads: u64,
     /// When its latest load began, and what the loads that succeeded took in all.
@@ -202,6 +205,8 @@ impl Runner {
             running: 0,
             starts: 0,
             measured_at: 0,
+            sweep_every: sweep_interval(revision, serving),
+            swept_at: 0,
             score: Score::default(),
             loads: 0,
             load_began: None,

@@ -8,6 +8,7 @@ use super::{Child, ChildKind, Component, metadata, pod};
 use crate::{
     api::{ModelPool, names},
     controller::view::View,
+    runtime,
 };
 
 const FOLLOW: &[&str] = &["get", "list", "watch"];
@@ -17,11 +18,9 @@ pub fn token_name(pool: &ModelPool) -> String {
 }
 
 pub fn token(pool: &ModelPool) -> Secret {
-    let mut random = [0; 32];
-    getrandom::fill(&mut random).expect("the kernel provides random bytes");
     Secret {
         metadata: metadata(pool, &token_name(pool), Component::Store, Some(pool)),
-        string_data: Some([("token".into(), hex::encode(random))].into()),
+        string_data: Some([("token".into(), runtime::secret::<32>())].into()),
         ..Secret::default()
     }
 }

@@ -2,13 +2,14 @@
 
 use serde_json::{Value, json};
 
+use super::items;
 use crate::api::Fragment;
 
 /// Maps merge by key, and a null removes. Lists of named things merge by name; other lists are replaced.
 pub fn merge_template(template: &mut Value, overlay: &Fragment) {
     let mut overlay = json!(overlay);
     // Ollama is a sidecar among the init containers, which users should not have to know.
-    let is_sidecar = |name: &Value| list(&template["spec"]["initContainers"]).any(|sidecar| sidecar["name"] == *name);
+    let is_sidecar = |name: &Value| items(&template["spec"]["initContainers"]).any(|sidecar| sidecar["name"] == *name);
     if let Some(containers) = overlay.pointer_mut("/spec/containers").and_then(Value::as_array_mut) {
         let sidecars: Vec<_> = containers.extract_if(.., |container| is_sidecar(&container["name"])).collect();
         merge(template, &json!({"spec": {"initContainers": sidecars}}));
@@ -23,10 +24,6 @@ pub fn same_item(a: &Value, b: &Value) -> bool {
 
 fn identity(item: &Value) -> Option<&Value> {
     item.get("mountPath").or(item.get("name"))
-}
-
-fn list(value: &Value) -> impl Iterator<Item = &Value> {
-    value.as_array().into_iter().flatten()
 }
 
 fn merge(base: &mut Value, overlay: &Value) {

@@ -4,6 +4,7 @@ mod access;
 mod compare;
 mod gateway;
 mod kinds;
+mod live;
 mod merge;
 mod pod;
 mod rollout;
@@ -12,22 +13,11 @@ mod store;
 
 use std::collections::{BTreeSet, HashMap};
 
-use futures::{StreamExt, future, stream};
-pub use gateway::service_url;
-use k8s_openapi::api::core::v1::Secret;
-pub use kinds::*;
-use kube::{
-    ResourceExt,
-    api::{DynamicObject, Preconditions},
-};
-pub use rollout::{Rollout, full_size};
-use serde_json::Value;
-
 use super::{
     Context, lists,
-    pass::CONCURRENT_WRITES,
+    ownership::{CHECKSUM, Component, is_ours, metadata},
     view::View,
-    writer::{Error, Writer},
+    writer::{CONCURRENT_WRITES, Error, Writer},
 };
 use crate::{
     api::{
@@ -36,6 +26,16 @@ use crate::{
     },
     placement::Policy,
 };
+use futures::{StreamExt, future, stream};
+pub use gateway::service_url;
+use k8s_openapi::api::core::v1::Secret;
+pub use kinds::*;
+use kube::{
+    ResourceExt,
+    api::{DynamicObject, Preconditions},
+};
+pub use live::{Live, items};
+pub use rollout::{Rollout, full_size};
 
 /// An object that could not be written.
 pub struct Problem {
@@ -63,19 +63,19 @@ pub struct Children {
     token_checked: BTreeSet<String>,
     /// The shards whose Deployment waits for its turn to roll.
     pub held_back: BTreeSet<u32>,
+    /// What the last attempt could not write. It stands until something changes or the pool's retry is due.
+    pub problems: Vec<Problem>,
 }
 
 impl Children {
-    pub async fn reconcile(
-        &mut self,
-        context: &Context,
-        view: &mut View,
-        pool: &ModelPool,
-        policy: &Policy,
-    ) -> Vec<Problem> {
-        if !view.changes.children {
-            return Vec::new();
+    pub async fn reconcile(&mut self, context: &Context, view: &mut View, pool: &ModelPool, policy: &Policy) {
+        if view.changes.children {
+            self.problems = self.attempt(context, view, pool, policy).await;
+            view.changes.children = false;
         }
+    }
+
+    async fn attempt(&mut self, context: &Context, view: &mut View, pool: &ModelPool, policy: &Policy) -> Vec<Problem> {
         let writer = &context.writer;
         let rollout = rollout::plan(view, pool, policy, &context.image);
         self.held_back = rollout.held_back;
@@ -102,7 +102,6 @@ impl Children {
         }
         problems.extend(delete_unwanted(writer, view, &wanted).await);
         self.applied.retain(|key, _| wanted.contains(key));
-        view.changes.children = !problems.is_empty();
         problems
     }
 
@@ -115,15 +114,19 @@ impl Children {
     ) -> Vec<Problem> {
         let differing = children.into_iter().filter_map(|child| {
             let Some(live) = view.children.get(&child.key()) else { return Some((child, false)) };
-            let version = live["metadata"]["resourceVersion"].as_str().map(String::from);
-            if self.applied.get(&child.key()) == Some(&(child.checksum, version)) {
+            let state = (child.checksum, live.version.clone());
+            if self.applied.get(&child.key()) == Some(&state) {
                 return None;
             }
-            let difference = compare::difference(&child.object, live)?;
+            let Some(difference) = compare::difference(&child.object, &live.object()) else {
+                self.applied.insert(child.key(), state);
+                return None;
+            };
             tracing::info!(pool = pool.name_any(), kind = ?child.kind, name = child.name, difference, "applying");
             Some((child, true))
         });
-        let writes = differing.map(|(child, known)| async move { (apply(writer, pool, &child, known).await, child) });
+        let writes = differing
+            .map(|(child, known)| async move { (writer.in_turn(apply(writer, pool, &child, known)).await, child) });
         let results: Vec<_> =
             stream::iter(writes.collect::<Vec<_>>()).buffer_unordered(CONCURRENT_WRITES).collect().await;
         let mut problems = Vec::new();
@@ -165,13 +168,11 @@ async fn apply(writer: &Writer, pool: &ModelPool, child: &Child, known: bool) ->
 }
 
 async fn delete_unwanted(writer: &Writer, view: &mut View, wanted: &BTreeSet<(ChildKind, String)>) -> Vec<Problem> {
-    // The store's claim has no owner and is never deleted. Nor is anything that merely copies our labels.
-    let is_unwanted = |key: &(ChildKind, String), live: &mut Value| !wanted.contains(key) && is_made_by_us(live);
-    let unwanted: Vec<_> = view.children.extract_if(.., is_unwanted).collect();
+    let unwanted: Vec<_> = view.children.extract_if(.., |key, live| live.is_owned && !wanted.contains(key)).collect();
     let namespace = &view.key.namespace;
     let deletions = unwanted.iter().map(|((kind, name), live)| async move {
         tracing::info!(namespace, ?kind, name, "deleting");
-        let same = Preconditions { uid: live["metadata"]["uid"].as_str().map(String::from), resource_version: None };
+        let same = Preconditions { uid: live.uid.clone(), resource_version: None };
         writer.dynamic(namespace, &kind.resource()).delete(name, same).await
     });
     let results = future::join_all(deletions).await;

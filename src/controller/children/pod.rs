@@ -3,7 +3,7 @@
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
-use super::{CHECKSUM, Component, access::token_name, merge::merge_template};
+use super::{CHECKSUM, Component, access::token_name, items, merge::merge_template};
 use crate::api::{Fragment, Id, ModelPool, names::ADMIN_PORT};
 
 /// Where the agent and the store serve.
@@ -128,7 +128,7 @@ pub fn template(
     more: &Value,
     overlay: Option<&Fragment>,
 ) -> Value {
-    let more_volumes = more["volumes"].as_array().into_iter().flatten().cloned();
+    let more_volumes = items(&more["volumes"]).cloned();
     let volumes: Vec<_> = main.volumes.into_iter().chain(more_volumes).collect();
     let mut spec = json!({
         "serviceAccountName": component.shared_name(pool),

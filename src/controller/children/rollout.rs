@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use kube::ResourceExt;
 use serde_json::Value;
 
-use super::{CHECKSUM, Child, ChildKind, shard};
+use super::{Child, ChildKind, live::template_checksum, shard};
 use crate::{
     api::{ModelPool, ModelShardSpec},
     controller::view::View,
@@ -56,7 +56,7 @@ pub fn full_size(pool: &ModelPool, policy: &Policy, index: u32) -> ModelShardSpe
 
 pub fn plan(view: &View, pool: &ModelPool, policy: &Policy, image: &str) -> Turn {
     let deployment = |index: u32| view.child(ChildKind::Deployment, &view.shard_name(index));
-    let rolling = view.shards.keys().filter_map(|&index| deployment(index)).filter(|live| Rollout::of(live).rolling);
+    let rolling = view.shards.keys().filter_map(|&index| deployment(index)).filter(|live| live.rollout.rolling);
     let mut turns = (view.shards.len() / 10).max(LEAST_AT_ONCE).saturating_sub(rolling.count());
     let mut turn = Turn::default();
     for (&index, shard) in &view.shards {
@@ -70,8 +70,8 @@ pub fn plan(view: &View, pool: &ModelPool, policy: &Policy, image: &str) -> Turn
         let children = shard::children(pool, object, &size, image);
         // A shard that is rolling already, or serves nothing, has nothing to lose; a fix must reach it at once.
         let would_start_rolling = deployment(index).is_some_and(|live| {
-            let progress = Rollout::of(live);
-            checksum(live) != checksum(&children[0].object) && !progress.rolling && progress.available > 0
+            let Rollout { rolling, available, .. } = live.rollout;
+            live.template_checksum != template_checksum(&children[0].object) && !rolling && available > 0
         });
         if would_start_rolling && turns == 0 {
             turn.held_back.insert(index);
@@ -83,8 +83,4 @@ pub fn plan(view: &View, pool: &ModelPool, policy: &Policy, image: &str) -> Turn
         turn.resized.extend(Some(size).filter(|size| *size != object.spec));
     }
     turn
-}
-
-fn checksum(deployment: &Value) -> &Value {
-    &deployment["spec"]["template"]["metadata"]["annotations"][CHECKSUM]
 }

@@ -59,7 +59,7 @@ pub fn children(view: &View, pool: &ModelPool, image: &str) -> Vec<Child> {
     ];
     if !settings.ephemeral && settings.existing_claim.is_none() {
         // A claim cannot shrink or change its class, and this one may be from an earlier pool of the same name.
-        let live = view.child(ChildKind::Claim, &name).map_or(&Value::Null, |claim| &claim["spec"]);
+        let live = &view.child_object(ChildKind::Claim, &name)["spec"];
         let larger = serde_json::from_value::<Quantity>(live["resources"]["requests"]["storage"].clone()).ok();
         let size = larger.filter(|live| live.value() > settings.size.value()).unwrap_or(settings.size.clone());
         children.push(child(

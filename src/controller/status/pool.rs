@@ -2,8 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use serde_json::Value;
-
 use super::standing::State;
 use crate::{
     api::{
@@ -14,7 +12,7 @@ use crate::{
         human, names,
     },
     controller::{
-        children::{ChildKind, Problem, Rollout, service_url},
+        children::{ChildKind, Problem, Rollout, items, service_url},
         metrics::Totals,
         view::View,
         writer::Error,
@@ -48,7 +46,7 @@ pub fn status(
     policy: &Policy,
     totals: &Totals,
     held_back: &BTreeSet<u32>,
-    problems: &[Problem],
+    problems: &[&Problem],
 ) -> ModelPoolStatus {
     let troubled: Vec<_> =
         view.shards.keys().filter_map(|&index| shard_trouble(view, policy, held_back, index)).collect();
@@ -93,10 +91,10 @@ pub fn is_failure(condition: &Condition) -> bool {
 }
 
 fn rollout(view: &View, name: &str) -> Rollout {
-    view.child(ChildKind::Deployment, name).map_or(Rollout { wanted: 1, ..Rollout::default() }, Rollout::of)
+    view.child(ChildKind::Deployment, name).map_or(Rollout { wanted: 1, ..Rollout::default() }, |live| live.rollout)
 }
 
-fn write_trouble(kind: &str, problems: &[Problem]) -> Option<Trouble> {
+fn write_trouble(kind: &str, problems: &[&Problem]) -> Option<Trouble> {
     let lasting = problems.iter().filter(|problem| problem.condition == kind && !problem.error.is_stale_view());
     let Problem { object, error, .. } = lasting.min_by_key(|problem| &problem.object)?;
     Some(match error {
@@ -113,8 +111,8 @@ fn workload_trouble(view: &View, name: &str) -> Option<Trouble> {
     let own_pods = view.pods.range(name.to_owned()..).take_while(|(pod, _)| pod.starts_with(name));
     let mut unready = own_pods.filter(|(_, pod)| pod.workload == name && !pod.ready);
     let pod_trouble = unready.find_map(|(pod, health)| Some(format!("Pod {pod}: {}", health.trouble.as_ref()?)));
-    let deployment = view.child(ChildKind::Deployment, name);
-    let refusal = deployment.into_iter().flat_map(|it| items(&it["status"]["conditions"])).find_map(|condition| {
+    let deployment = view.child_object(ChildKind::Deployment, name);
+    let refusal = items(&deployment["status"]["conditions"]).find_map(|condition| {
         let refused = condition["type"] == "ReplicaFailure" || condition["reason"] == "ProgressDeadlineExceeded";
         condition["message"].as_str().filter(|_| refused).map(String::from)
     });
@@ -153,7 +151,7 @@ fn shard_trouble(view: &View, policy: &Policy, held_back: &BTreeSet<u32>, index:
 /// The pool's address, and what keeps it from working.
 fn route(view: &View, pool: &ModelPool) -> (String, Option<Trouble>) {
     let settings = &pool.spec.gateway;
-    let status = |kind| view.child(kind, &names::gateway(&view.key.name)).map_or(&Value::Null, |live| &live["status"]);
+    let status = |kind| view.child_object(kind, &names::gateway(&view.key.name))["status"].clone();
     let address = |kind| {
         let first = &status(kind)["loadBalancer"]["ingress"][0];
         let ip = || first["ip"].as_str().map(|ip| if ip.contains(':') { format!("[{ip}]") } else { ip.into() });
@@ -168,8 +166,8 @@ fn route(view: &View, pool: &ModelPool) -> (String, Option<Trouble>) {
     }
     if let Some(route) = &settings.http_route {
         url = route.hostnames.first().map_or(url, |host| format!("http://{host}"));
-        let conditions =
-            items(&status(ChildKind::HttpRoute)["parents"]).flat_map(|parent| items(&parent["conditions"]));
+        let status = status(ChildKind::HttpRoute);
+        let conditions = items(&status["parents"]).flat_map(|parent| items(&parent["conditions"]));
         let verdict =
             conditions.filter(|condition| condition["type"] == "Accepted").max_by_key(|it| it["status"] == "True");
         match verdict {
@@ -185,8 +183,4 @@ fn route(view: &View, pool: &ModelPool) -> (String, Option<Trouble>) {
         }
     }
     (url, trouble.map(|message| ("RoutePending", message)))
-}
-
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
 }

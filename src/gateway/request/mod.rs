@@ -14,7 +14,7 @@ use http::{
 };
 use hyper::body::Incoming;
 
-pub use self::buffer::Buffer;
+pub use self::{buffer::Buffer, multipart::rebuild as rebuild_form, sanitise::in_place as sanitise_json};
 use super::{answer::JSON, error::Error};
 
 /// A Kubernetes name and ":latest".

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use memchr::memmem;
 
 use super::{Buffer, Payload};
-use crate::gateway::error::Error;
+use crate::{gateway::error::Error, runtime};
 
 const INVALID: Error = Error::Malformed("it must be multipart/form-data");
 /// Those that Ollama reads, besides `model`.
@@ -13,9 +13,7 @@ const FIELDS: [&str; 4] = ["file", "language", "prompt", "response_format"];
 
 pub fn rebuild(content_type: &str, form: &[u8]) -> Result<(String, Payload), Error> {
     let theirs = format!("\r\n--{}", parameter(content_type, "boundary").ok_or(INVALID)?);
-    let mut random = [0; 16];
-    getrandom::fill(&mut random).expect("the kernel gives random bytes");
-    let ours = hex::encode(random);
+    let ours = runtime::secret::<16>();
     let heading = |field: &str| {
         let file_name = if field == "file" { "; filename=\"audio\"" } else { "" };
         format!("--{ours}\r\nContent-Disposition: form-data; name=\"{field}\"{file_name}\r\n\r\n")

@@ -21,6 +21,8 @@ pub struct Facts {
     /// Why it is no use waiting for a copy.
     pub hopeless: Option<String>,
     pub family: String,
+    pub parameters: u64,
+    pub quantization: Box<str>,
     pub digest: [u8; 32],
     pub file_bytes: u64,
     pub memory: u64,
@@ -38,6 +40,8 @@ impl Facts {
             revision: revision.as_ref().map(|revision| revision.id),
             hopeless: hopeless(model),
             family: content.map(|content| content.shape.architecture.clone()).unwrap_or_default(),
+            parameters: content.map_or(0, |content| content.shape.parameter_count),
+            quantization: content.map_or("", |content| &content.shape.quantization).into(),
             digest: digest.and_then(|digest| hex::FromHex::from_hex(digest).ok()).unwrap_or_default(),
             file_bytes: content.map_or(0, |content| content.blobs().map(|blob| blob.size).sum()),
             memory: model.status.as_ref().and_then(|status| status.memory.as_ref()).map_or(0, |memory| memory.booked),

@@ -28,12 +28,15 @@ pub use self::{
 use super::{error::Error, keys::Grant};
 use crate::{
     api::{ModelShard, TrainedModel, names},
-    runtime::watch::{self, Change},
+    runtime::{
+        allowance::Allowance,
+        watch::{self, Change},
+    },
 };
 
 /// Clients that ask for unknown names cost the API server at most 20 reads a second, after a burst of as many.
 const LOOKUP_INTERVAL: Duration = Duration::from_millis(50);
-const LOOKUP_BURST: Duration = Duration::from_secs(1);
+const LOOKUP_BURST: u32 = 20;
 /// An API server that is away must not hold up a 404 for long.
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
 /// An alias cannot be looked up, so the watch gets this long to bring one that was applied an instant ago.
@@ -46,8 +49,7 @@ pub struct Routes {
     table: RwLock<Table>,
     /// Signals that some name may have come to be.
     named: Notify,
-    /// When the lookups so far will have been paid for.
-    lookups_until: Mutex<Instant>,
+    lookups: Mutex<Allowance>,
 }
 
 impl Routes {
@@ -58,7 +60,7 @@ impl Routes {
             pool: pool.into(),
             table: RwLock::default(),
             named: Notify::new(),
-            lookups_until: Mutex::new(Instant::now()),
+            lookups: Mutex::new(Allowance::new(LOOKUP_BURST, LOOKUP_INTERVAL)),
         }
     }
 
@@ -143,21 +145,12 @@ impl Routes {
         // The name becomes part of a URL.
         let is_object_name = name.starts_with(|c: char| c.is_ascii_alphanumeric())
             && name.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '-' | '.'));
-        if !is_object_name || !self.may_look_up() {
+        if !is_object_name || !self.lookups.lock().take(Instant::now()) {
             return false;
         }
         let models = Api::<TrainedModel>::namespaced(self.client.clone(), &self.namespace);
         let found = timeout(LOOKUP_TIMEOUT, models.get_opt(name)).await;
         matches!(found, Ok(Ok(Some(model))) if model.spec.pool == self.pool && grant.covers(model.labels()))
-    }
-
-    fn may_look_up(&self) -> bool {
-        let (now, mut until) = (Instant::now(), self.lookups_until.lock());
-        let allowed = *until < now + LOOKUP_BURST;
-        if allowed {
-            *until = now.max(*until) + LOOKUP_INTERVAL;
-        }
-        allowed
     }
 
     /// The names that the caller can use, sorted.
