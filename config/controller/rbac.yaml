@@ -58,6 +58,30 @@ rules:
   verbs: [get, list, watch, create, patch, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: modelshard-view
+  labels: {rbac.authorization.k8s.io/aggregate-to-view: "true"}
+rules:
+- apiGroups: [modelshard.dev]
+  resources: [modelpools, modelshards, trainedmodels]
+  verbs: [get, list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: modelshard-edit
+  labels: {rbac.authorization.k8s.io/aggregate-to-edit: "true"}
+rules:
+- apiGroups: [modelshard.dev]
+  resources: [modelpools, trainedmodels, trainedmodels/scale]
+  verbs: [get, create, update, patch, delete, deletecollection]
+# To drain one.
+- apiGroups: [modelshard.dev]
+  resources: [modelshards]
+  verbs: [patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
   name: modelshard-controller

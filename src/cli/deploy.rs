@@ -49,7 +49,7 @@ pub struct Args {
     /// Quantise 16- or 32-bit weights
     #[arg(long, value_name = "TYPE", value_parser = ["q4_K_S", "q4_K_M", "q8_0"])]
     quantize: Option<String>,
-    /// Another name that clients may send; may be repeated
+    /// Another name that clients may send; may be repeated, and then these are all of its aliases
     #[arg(long = "alias", value_name = "NAME")]
     aliases: Vec<String>,
     /// How many copies to keep, each on a different shard [default: 1]
@@ -102,7 +102,10 @@ pub async fn run(args: Args, target: &Target) -> anyhow::Result<Exit> {
     let admitted =
         admitted.map_err(|faults| manifests::Error::Invalid(faults.iter().map(ToString::to_string).collect()))?;
     if let Some(output) = args.dry_run.output() {
-        output.print_manifests(&[manifest])?;
+        let name = &admitted["spec"]["pool"];
+        let mut pool = json!({"apiVersion": names::API_VERSION, "kind": "ModelPool", "spec": {}});
+        json_patch::merge(&mut pool, &json!({"metadata": {"name": name, "namespace": target.namespace}}));
+        output.print_manifests(&[pool, manifest][usize::from(!args.create_pool)..])?;
         return Ok(Exit::Done);
     }
 

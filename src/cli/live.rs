@@ -17,6 +17,7 @@ use crate::{
 /// Few round trips, yet no answer so large that it strains the API server.
 const PAGE: u32 = 2000;
 
+#[expect(clippy::struct_field_names, reason = "it is the ModelPool")]
 pub struct Pool {
     pub pool: ModelPool,
     /// By name.
@@ -46,11 +47,6 @@ impl Pool {
 
     pub fn policy(&self) -> Policy {
         Policy::of(&self.pool.spec, sizing::shard_capacity(&self.pool.spec.shard))
-    }
-
-    /// The shards as the planner takes them.
-    pub fn holdings(&self) -> Vec<Holding<'_>> {
-        self.shards.iter().map(Shard::holding).collect()
     }
 }
 

@@ -10,15 +10,15 @@ mod drain;
 mod explain;
 mod import;
 mod install;
-pub mod live;
+mod live;
 pub mod manifests;
 mod models;
-pub mod output;
+mod output;
 mod plan;
-pub mod proxy;
+mod proxy;
 mod status;
 mod subject;
-pub mod target;
+mod target;
 mod tune;
 mod wait;
 
@@ -135,6 +135,11 @@ fn validate(files: &manifests::Files) -> anyhow::Result<Exit> {
     let (pools, models) = (output::count(found.pools.len(), "pool"), output::count(found.models.len(), "model"));
     output::print(format_args!("{pools} and {models} are valid"))?;
     Ok(Exit::Done)
+}
+
+/// A fault in the arguments that only shows once they are used.
+fn invalid(problem: impl std::fmt::Display) -> anyhow::Error {
+    manifests::Error::Invalid(vec![problem.to_string()]).into()
 }
 
 /// An error with each of its causes once. Of a refusal by the API server, only its own message.

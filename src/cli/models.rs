@@ -7,8 +7,10 @@ use kube::{
 use serde_json::json;
 
 use super::{
-    Exit, live, output,
-    target::Target,
+    Exit, invalid, live,
+    manifests::Files,
+    output,
+    target::{Target, name_of},
     wait::{Step, Wait},
 };
 use crate::api::{
@@ -20,8 +22,10 @@ use crate::api::{
 #[derive(Debug, clap::Args)]
 pub struct Undeploy {
     /// The models to delete
-    #[arg(required = true, value_name = "MODEL")]
+    #[arg(required_unless_present = "paths", value_name = "MODEL", value_parser = name_of::<TrainedModel>)]
     names: Vec<String>,
+    #[command(flatten)]
+    files: Files,
     /// Pass over those that do not exist
     #[arg(long)]
     ignore_not_found: bool,
@@ -30,18 +34,26 @@ pub struct Undeploy {
 #[derive(Debug, clap::Args)]
 pub struct Refresh {
     /// The models whose sources may have changed
-    #[arg(required = true, value_name = "MODEL")]
+    #[arg(required = true, value_name = "MODEL", value_parser = name_of::<TrainedModel>)]
     names: Vec<String>,
     #[command(flatten)]
     wait: Wait,
 }
 
 pub async fn undeploy(args: Undeploy, target: &Target) -> anyhow::Result<Exit> {
-    let client = target.connect().await?;
-    if !args.ignore_not_found {
-        require_all(&client, &args.names).await?;
+    let filed = if args.files.paths.is_empty() { Vec::new() } else { args.files.read()?.models };
+    let (client, mut names) = (target.connect().await?, args.names);
+    for model in filed {
+        let (name, here) = (model.name_any(), client.default_namespace());
+        if let Some(there) = model.namespace().filter(|there| there != here) {
+            return Err(invalid(format!("{name} is in the namespace {there}, not {here}; add -n {there}")));
+        }
+        names.push(name);
     }
-    for name in &args.names {
+    if !args.ignore_not_found {
+        require_all(&client, &names).await?;
+    }
+    for name in &names {
         match Api::<TrainedModel>::default_namespaced(client.clone()).delete(name, &DeleteParams::default()).await {
             Err(kube::Error::Api(status)) if status.is_not_found() => {}
             outcome => output::print(outcome.map(|_| format!("trainedmodel/{name} deleted"))?)?,

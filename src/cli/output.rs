@@ -52,11 +52,12 @@ impl Output {
 }
 
 /// `--dry-run`, for the commands that apply manifests.
-#[derive(Clone, Copy, Debug, clap::Args)]
+#[derive(Debug, clap::Args)]
 pub struct DryRun {
     /// Print the manifests and change nothing; needs no cluster
-    #[arg(long)]
-    dry_run: bool,
+    #[arg(long, value_name = "client", num_args = 0..=1, require_equals = true, default_missing_value = "client")]
+    #[arg(value_parser = ["client"], hide_possible_values = true)]
+    dry_run: Option<String>,
     /// The format to print them in
     #[arg(short = 'o', long = "output", value_name = "FORMAT", requires = "dry_run")]
     format: Option<Format>,
@@ -64,8 +65,8 @@ pub struct DryRun {
 
 impl DryRun {
     /// How to print, if this is one.
-    pub fn output(self) -> Option<Output> {
-        self.dry_run.then_some(Output { format: self.format })
+    pub fn output(&self) -> Option<Output> {
+        self.dry_run.is_some().then_some(Output { format: self.format })
     }
 }
 
@@ -96,6 +97,13 @@ pub fn is_fancy() -> bool {
 /// "1 model", "2 models".
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// "a, b and 3 more".
+pub fn first_few(names: &[impl Display], few: usize) -> String {
+    let (first, rest) = names.split_at(names.len().min(few));
+    let first = first.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
+    if rest.is_empty() { first } else { format!("{first} and {} more", rest.len()) }
 }
 
 /// Someone else's text on one line, with nothing in it that a terminal would obey.

@@ -12,7 +12,7 @@ use crate::{
     api::{Quantity, human},
     placement::{self, Load, Policy, lower_bound},
     sizing,
-    tune::{Change, Forecast, Refusal, Start},
+    tune::{Change, Forecast, Profile, Refusal, Start},
 };
 
 /// A row of the table names models until it is about this long. `-o json` names them all.
@@ -69,8 +69,12 @@ struct Totals {
 }
 
 pub async fn run(args: Args, target: &Target) -> anyhow::Result<Exit> {
-    let subject = args.subject.read(target).await?;
-    let capacity = args.capacity.map_or_else(|| sizing::shard_capacity(&subject.spec.shard), |room| room.value());
+    let subject = args.subject.read(target, &Profile::default()).await?;
+    let own_capacity = sizing::shard_capacity(&subject.spec.shard);
+    let capacity = args.capacity.map_or(own_capacity, |room| room.value());
+    // A pod grows or shrinks with its room.
+    let mut spec = subject.spec.clone();
+    spec.shard.memory = Quantity::from_bytes(spec.shard.memory.value() - own_capacity + capacity);
     let mut policy = Policy::of(&subject.spec, capacity);
     policy.max_models = args.max_models.map_or(policy.max_models, u64::from);
     let holdings = subject.holdings();
@@ -84,7 +88,7 @@ pub async fn run(args: Args, target: &Target) -> anyhow::Result<Exit> {
         unplaced: &forecast.unplaced,
         what_if: holdings.map(|before| WhatIf {
             before: Totals { shards: before.len(), memory: subject.present_memory },
-            after: Totals { shards: forecast.shards.len(), memory: forecast.memory(&subject.spec) },
+            after: Totals { shards: forecast.shards.len(), memory: forecast.memory(&spec) },
             changes: forecast.changes(&before),
         }),
     };
@@ -106,17 +110,14 @@ impl<'a> Shard<'a> {
             *width += name.len() + ", ".len();
             Some(*width)
         });
-        let (named, rest) = self
-            .models
-            .split_at(widths.skip(1).take_while(|&width| width <= NAMES_WIDTH).count() + self.models.len().min(1));
-        let more = if rest.is_empty() { String::new() } else { format!(" and {} more", rest.len()) };
+        let few = 1 + widths.skip(1).take_while(|&width| width <= NAMES_WIDTH).count();
         let full = format!("{}%", self.booked * 100 / capacity.max(1));
         [
             self.index.to_string(),
             human(self.booked).to_string(),
             full,
             self.models.len().to_string(),
-            named.join(", ") + &more,
+            output::first_few(&self.models, few),
         ]
     }
 }

@@ -5,7 +5,7 @@ use std::{path::PathBuf, time::Duration};
 use anyhow::Context;
 use k8s_openapi::NamespaceResourceScope;
 use kube::{
-    Api, Client, Config, Resource,
+    Api, Client, Config, CustomResourceExt, Resource,
     config::{KubeConfigOptions, Kubeconfig},
 };
 
@@ -59,4 +59,14 @@ impl Scope {
     pub fn api<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(self, client: &Client) -> Api<K> {
         if self.all_namespaces { Api::all(client.clone()) } else { Api::default_namespaced(client.clone()) }
     }
+}
+
+/// An object's name, also as kubectl prints it: `trainedmodel.modelshard.dev/a`, `trainedmodel/a` or `tm/a`.
+pub fn name_of<K: Resource<DynamicType = ()> + CustomResourceExt>(text: &str) -> Result<String, String> {
+    let Some((kind, name)) = text.split_once('/') else { return Ok(text.into()) };
+    let kind = kind.split('.').next().unwrap_or_default();
+    let (singular, plural) = (K::kind(&()), K::plural(&()));
+    let mut spellings = [&*singular, &*plural].into_iter().chain(K::shortnames().iter().copied());
+    let is_it = spellings.any(|spelling| spelling.eq_ignore_ascii_case(kind));
+    if is_it { Ok(name.into()) } else { Err(format!("it is not the name of a {singular}")) }
 }

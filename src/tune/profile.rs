@@ -39,10 +39,29 @@ pub struct Measured {
 }
 
 impl Profile {
+    /// Takes in a later run. A measurement that was cut short replaces no whole one.
+    pub fn add(&mut self, later: Self) {
+        for (name, measured) in later.models {
+            if measured.failure.is_none() || self.models.get(&name).is_none_or(|earlier| earlier.failure.is_some()) {
+                self.models.insert(name, measured);
+            }
+        }
+    }
+
     /// Looks up one figure by model. A model that lacks it gets the median of those that have it.
-    pub fn figure(&self, of: fn(&Measured) -> Option<f64>) -> impl Fn(&str) -> Option<f64> {
-        let typical = median(self.models.values().filter_map(of).collect());
-        move |model| self.models.get(model).and_then(of).or(typical)
+    pub fn figure(&self, of: impl Fn(&Measured) -> Option<f64>) -> impl Fn(&str) -> Option<f64> {
+        let typical = median(self.models.values().filter_map(&of).collect());
+        move |model| self.models.get(model).and_then(&of).or(typical)
+    }
+}
+
+impl Measured {
+    /// The tokens a second with this many requests at once, over those with one. Where that many were not sent, it
+    /// is taken to be no better than with fewer.
+    pub fn gain(&self, requests: u32) -> Option<f64> {
+        let alone = self.tokens_per_second.get(&1).filter(|&&rate| rate > 0.0 && self.tokens_per_second.len() > 1)?;
+        let best = self.tokens_per_second.range(..=requests).map(|(_, rate)| rate / alone).fold(1.0, f64::max);
+        Some(best.min(requests.into()))
     }
 }
 

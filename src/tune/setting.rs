@@ -78,9 +78,10 @@ impl Grid {
         lengths.into_iter().fold(1, usize::saturating_mul)
     }
 
-    /// `present` first, for comparison, and then every other combination once.
-    pub fn settings(&self, present: Setting) -> Vec<Setting> {
-        let mut settings = vec![present];
+    /// The present and the supposed setting first, for comparison, and then every other combination once.
+    pub fn settings(&self, first: [Setting; 2]) -> Vec<Setting> {
+        let mut settings = Vec::from(first);
+        settings.dedup();
         for shard_memory in &self.shard_memory {
             for &parallel in &self.parallel {
                 for &strategy in &self.strategy {

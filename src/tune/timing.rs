@@ -17,6 +17,9 @@ const FETCHED_PER_SECOND: f64 = 110.0 * MIB as f64;
 const RUNNER_START_SECONDS: f64 = 0.3;
 const READ_PER_SECOND: f64 = 500.0 * MIB as f64;
 
+/// The API server's limit on `ollama.parallel`.
+const MOST_PARALLEL: u32 = 64;
+
 /// By the models' positions in the inventory.
 pub struct Timing(Vec<Pace>);
 
@@ -26,6 +29,8 @@ struct Pace {
     load_seconds: Option<f64>,
     request_seconds: Option<f64>,
     neighbour_slowdown: f64,
+    /// How many requests' worth a runner gets done with 1, 2, 3... inside it. Empty if that was not measured.
+    gains: Vec<f64>,
 }
 
 impl Timing {
@@ -34,17 +39,23 @@ impl Timing {
         let load = profile.figure(|measured| measured.load_seconds);
         let request = profile.figure(|measured| measured.request_seconds);
         let slowdown = profile.figure(|measured| measured.neighbour_slowdown);
+        let gains: Vec<_> = (1..=MOST_PARALLEL).map(|requests| profile.figure(move |it| it.gain(requests))).collect();
         let paces = inventory.demands.iter().map(|demand| Pace {
             file_bytes: demand.model.content().map(|content| content.blobs().map(|blob| blob.size).sum()),
             load_seconds: load(&demand.name),
             request_seconds: request_seconds.or_else(|| request(&demand.name)),
             neighbour_slowdown: slowdown(&demand.name).unwrap_or(1.0).max(1.0),
+            gains: gains.iter().map_while(|gain| gain(&demand.name)).collect(),
         });
         Self(paces.collect())
     }
 
     pub fn knows_requests(&self) -> bool {
         self.0.iter().all(|pace| pace.request_seconds.is_some())
+    }
+
+    pub fn knows_sharing(&self) -> bool {
+        self.0.iter().all(|pace| !pace.gains.is_empty())
     }
 
     /// How long a new pod takes to fetch the shard's files and load its pinned models, one after another.
@@ -78,7 +89,8 @@ impl Timing {
                 let queue = queues.entry(first.booking.runner).or_default();
                 queue.share += runner.iter().copied().map(share).sum::<f64>();
                 queue.busy += own_busy * (1.0 + (self.0[first.model].neighbour_slowdown - 1.0) * neighbours);
-                queue.slots += slots * pool.shard.replicas;
+                (queue.slots, queue.gains) = (slots, &self.0[first.model].gains);
+                queue.copies += pool.shard.replicas;
             }
         }
         let mut parts: Vec<_> = queues.values().map(|queue| queue.share * queue.chance_of_waiting()).collect();
@@ -89,18 +101,32 @@ impl Timing {
 }
 
 #[derive(Default)]
-struct Queue {
+struct Queue<'a> {
     share: f64,
-    /// The mean number of requests that run.
+    /// The mean number of requests that would run if each had a runner to itself.
     busy: f64,
+    copies: u32,
+    /// Of each copy.
     slots: u32,
+    gains: &'a [f64],
 }
 
-impl Queue {
-    /// Erlang's C formula, by way of his B.
+impl Queue<'_> {
+    /// Erlang's C formula by way of his B, with requests that slow each other down as was measured.
     fn chance_of_waiting(&self) -> f64 {
-        let blocked = (1..=self.slots).fold(1.0, |b, slots| self.busy * b / (f64::from(slots) + self.busy * b));
-        let usage = self.busy / f64::from(self.slots);
+        let all = self.copies * self.slots;
+        let blocked = (1..=all).fold(1.0, |b, inside| self.busy * b / (self.pace(inside) + self.busy * b));
+        let usage = self.busy / self.pace(all);
         if usage < 1.0 { blocked / (1.0 - usage * (1.0 - blocked)) } else { 1.0 }
+    }
+
+    /// How many requests' worth gets done with this many spread over the copies.
+    fn pace(&self, inside: u32) -> f64 {
+        let gain = |requests: u32| {
+            let measured = requests.checked_sub(1).and_then(|at| self.gains.get(at as usize));
+            measured.copied().unwrap_or(requests.into())
+        };
+        let (each, fuller) = (inside / self.copies, inside % self.copies);
+        f64::from(self.copies - fuller) * gain(each) + f64::from(fuller) * gain(each + 1)
     }
 }

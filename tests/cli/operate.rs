@@ -23,7 +23,11 @@ async fn models_are_deployed_explained_refreshed_drained_and_undeployed() -> Res
     let first = gguf::signature(&gateway, "a").await?;
     cli("deploy a URL/a.gguf").await.exits(0).says("trainedmodel/a unchanged");
     cli("deploy twin URL/a.gguf --system Ahoy").await.exits(0);
-    cli("explain twin").await.exits(0).says("shares a runner there with a").says("+ KV cache");
+    cli("explain trainedmodel.modelshard.dev/twin")
+        .await
+        .exits(0)
+        .says("shares a runner there with a")
+        .says("+ KV cache");
     cli("status").await.exits(0).says("500.0 MiB booked of 896.0 MiB 2 models").says("a 500.0 MiB");
 
     gguf::Model::llama().seed(1).write(folder.join("b.gguf"))?;
@@ -37,7 +41,13 @@ async fn models_are_deployed_explained_refreshed_drained_and_undeployed() -> Res
     gguf::Model::llama().write(folder.join("late.gguf"))?;
     cli("refresh late").await.exits(0);
     cli("undeploy b lat").await.exits(1).says("no TrainedModel named \"lat\"");
-    cli("undeploy b late twin").await.exits(0).says("trainedmodel/b deleted");
+    let manifest = folder.join("twin.yaml");
+    std::fs::write(&manifest, cli("deploy twin URL/a.gguf --dry-run=client").await.exits(0).out)?;
+    cli(&format!("undeploy tm/b late -f {}", manifest.display()))
+        .await
+        .exits(0)
+        .says("/b deleted")
+        .says("/twin deleted");
 
     gguf::Model::llama().seed(2).write(folder.join("a.gguf"))?;
     cli("refresh a --timeout 3m").await.exits(0);
@@ -50,10 +60,17 @@ async fn models_are_deployed_explained_refreshed_drained_and_undeployed() -> Res
         shards[0]["name"].as_str().filter(|_| shards[1].is_null()).map(String::from)
     })
     .await;
+    plane.kubectl(&["annotate", "tm/a", "modelshard.dev/do-not-move=true"]).await?;
+    cli(&format!("drain ms/{home}")).await.exits(3).says("keeps a until");
+    cli(&format!("drain {home} --undo")).await.exits(0);
+    plane.kubectl(&["annotate", "tm/a", "modelshard.dev/do-not-move-"]).await?;
     cli(&format!("drain {home} --timeout 3m")).await.exits(0).says("is drained and removed");
     assert_ne!(shards().await[0]["name"], home);
     gguf::signature(&gateway, "a").await?;
 
+    assert!(!plane.kubectl(&["get", "modelshard", "-o", "name"]).await?.contains("trainedmodel"));
+    assert!(plane.kubectl(&["get", "modelshard-all", "-o", "name"]).await?.contains("trainedmodel"));
+    cli("uninstall --delete-models -n default").await.exits(2).says("every namespace");
     cli("uninstall --delete-models").await.exits(0);
     assert_eq!(plane.kubectl(&["get", "deployments", "-A", "-o", "name"]).await?, "");
     plane.kubectl(&["get", "pvc/default-store"]).await?;

@@ -96,3 +96,43 @@ fn bad_input_is_refused_with_its_cause() {
         desk.refuses(&format!("tune -f in.yaml {flags}"), saying);
     }
 }
+
+#[test]
+fn slots_that_were_measured_to_add_no_speed_do_not_pass_for_more_capacity() {
+    let desk = twelve("Pinned");
+    desk.write("rates.csv", "model,rate\nm0,0.25\n");
+    desk.write("profile.json", r#"{"models": {"m0": {"requestSeconds": 2, "tokensPerSecond": {"1": 30, "2": 30}}}}"#);
+    let answer = desk.json(
+        "tune -f in.yaml --shard-memory 1Gi --strategy Pack --parallel 1,2,4 --rates rates.csv --profile profile.json",
+    );
+    // One server that is half busy holds n requests or more with a chance of 2^-n.
+    for (outcome, expected) in [(1, 0.5), (2, 0.25), (3, 0.0625)] {
+        assert!((number(&answer["outcomes"][outcome]["queued"]) - expected).abs() < 1e-9, "{answer}");
+    }
+}
+
+#[test]
+fn a_profile_sizes_the_models_that_nothing_else_does() {
+    let desk = Desk::with(["a", "b"].map(|name| model(name, &json!({}))));
+    desk.refuses("tune -f in.yaml", "no model of known size");
+    let measured = json!({"bookedBytes": 500 << 20, "peakBytes": 300 << 20});
+    desk.write("profile.json", &json!({"models": {"a": measured, "b": measured}}).to_string());
+    let answer = desk.json("tune -f in.yaml --profile profile.json --shard-memory 1Gi --strategy Pack");
+    assert_eq!(answer["outcomes"][1]["shards"], 2);
+}
+
+#[test]
+fn the_command_takes_a_supposed_change_and_the_chosen_cluster_along() {
+    let patch = r#"{"spec":{"shard":{"memory":"3Gi"},"maxShards":7}}"#;
+    let ran = twelve("Pinned").run(&format!("tune -f in.yaml --context staging --shard-memory 4Gi --patch {patch}"));
+    for expected in ["--context staging patch modelpool default", r#""maxShards":7"#, r#""memory":"3Gi""#] {
+        assert!(ran.out.contains(expected), "{}{}", ran.out, ran.err);
+    }
+    assert!(!ran.out.contains("what the pool has now"), "{}", ran.out);
+}
+
+#[test]
+fn files_with_none_of_our_kinds_make_no_plan() {
+    let desk = Desk::with([json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}})]);
+    desk.refuses("plan -f in.yaml --check", "nothing in the files");
+}

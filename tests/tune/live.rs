@@ -93,6 +93,9 @@ async fn bench_and_a_what_if_read_a_pool_and_leave_it_as_it_was() -> Result<()> 
         let cut_short = desk.run(&format!("bench --url {url} --tokens 4 --max-requests 9"));
         assert!(cut_short.code == 3 && cut_short.err.contains("Stopped after 0 of 3"), "{}", cut_short.err);
 
+        desk.json(&format!("bench --url {url} --tokens 4 --concurrency 1 --save saved.json pinned"));
+        assert!(desk.read("saved.json").contains("embedder"), "a later run has replaced the profile");
+
         let twin = model("twin", &json!({"model": {"storageUri": site.publish(1)?}}));
         desk.write_objects([twin, model("big", &json!({"model": {"memory": "890Mi"}}))]);
         let what_if = desk.json(&format!("plan -n {namespace} --live -f in.yaml --remove lazy"));

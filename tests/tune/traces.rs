@@ -12,6 +12,7 @@ fn a_trace_is_the_same_however_it_was_saved() -> Result<()> {
         "time;model\n31.01.2027 23:59;a\n31.01.2027 23:59:01;b\n01.02.2027 00:00:30;a\n",
         "time,model\n1/31/2027 11:59 PM,a\n1/31/2027 11:59:01 PM,b\n2/1/2027 12:00:30 AM,a\n",
         "time,model\n1/2/2027 9:30,a\n1/2/2027 9:31,b\n1/2/2027 9:31:30,a\n",
+        "time,model\n2027/1/31 9:30,a\n2027/1/31 9:31,b\n2027-01-31 9:31:30,a\n",
         "time,model\n1800000000000,a\n1800000001500,b\n1800000090000,a\n",
         "time,model\n0,a\n# joined here\ntime,model\n1.5,b\n90,a\n",
     ] {

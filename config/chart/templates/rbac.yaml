@@ -57,6 +57,30 @@ rules:
 - apiGroups: [gateway.networking.k8s.io]
   resources: [httproutes]
   verbs: [get, list, watch, create, patch, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: modelshard-view
+  labels: {rbac.authorization.k8s.io/aggregate-to-view: "true"}
+rules:
+- apiGroups: [modelshard.dev]
+  resources: [modelpools, modelshards, trainedmodels]
+  verbs: [get, list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: modelshard-edit
+  labels: {rbac.authorization.k8s.io/aggregate-to-edit: "true"}
+rules:
+- apiGroups: [modelshard.dev]
+  resources: [modelpools, trainedmodels, trainedmodels/scale]
+  verbs: [get, create, update, patch, delete, deletecollection]
+# To drain one.
+- apiGroups: [modelshard.dev]
+  resources: [modelshards]
+  verbs: [patch]
 {{- range .Values.namespaces | default (list "") }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -7,7 +7,7 @@ mod probe;
 
 use std::{
     fs,
-    path::PathBuf,
+    path::{Path, PathBuf},
     time::{Duration, Instant},
 };
 
@@ -21,7 +21,8 @@ use self::{
     probe::{Error, Probe},
 };
 use super::{
-    Exit, describe, live,
+    Exit, describe, invalid, live,
+    manifests::Source,
     output::{self, Output, Progress},
     proxy::Tunnel,
     target::Target,
@@ -34,10 +35,11 @@ use crate::{
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// The models to measure [default: all]
+    /// The models to measure [default: all, from those that the saved profile lacks]
+    #[arg(value_name = "MODEL")]
     models: Vec<String>,
     /// The pool [default: "default"; with --url, none, so that no cluster is needed]
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "POOL")]
     pool: Option<String>,
     /// The pool's endpoint [default: a port-forward to its gateway]
     #[arg(long, value_parser = web_address)]
@@ -58,7 +60,7 @@ pub struct Args {
     /// Stop after this many requests
     #[arg(long, value_name = "N", default_value_t = 2000, value_parser = value_parser!(u32).range(1..))]
     max_requests: u32,
-    /// Where to save the profile, for `tune --profile`
+    /// The profile to create or add to, for `tune --profile`
     #[arg(long, value_name = "FILE", default_value = "modelshard-profile.json")]
     save: PathBuf,
     #[command(flatten)]
@@ -67,7 +69,8 @@ pub struct Args {
 
 pub async fn run(args: Args, target: &Target) -> anyhow::Result<Exit> {
     let folder = args.save.parent().filter(|folder| !folder.as_os_str().is_empty());
-    ensure!(folder.is_none_or(std::path::Path::is_dir), "the folder for {} does not exist", args.save.display());
+    ensure!(folder.is_none_or(Path::is_dir), "the folder for {} does not exist", args.save.display());
+    let mut saved = if args.save.exists() { read_profile(&args.save)? } else { Profile::default() };
     let name = args.pool.as_deref().unwrap_or("default");
     let (client, url, cluster) = match (&args.url, &args.pool) {
         (Some(url), None) => (reqwest::Client::builder().build()?, url.clone(), None),
@@ -87,7 +90,8 @@ pub async fn run(args: Args, target: &Target) -> anyhow::Result<Exit> {
         requests_left: args.max_requests.into(),
     };
     let pool = cluster.as_ref().map(|(pool, _)| pool);
-    let models = choose(&args.models, pool, probe.list("api/tags").await?)?;
+    let mut models = choose(&args.models, pool, probe.list("api/tags").await?)?;
+    models.sort_by_key(|name| saved.models.get(name).is_some_and(|measured| measured.failure.is_none()));
     let (mut profile, complete) =
         measure_all(&Trial { probe: &probe, concurrency: &args.concurrency }, &models, pool).await;
 
@@ -103,10 +107,16 @@ pub async fn run(args: Args, target: &Target) -> anyhow::Result<Exit> {
         profile.models.values().any(|it| it.request_seconds.is_some()),
         "nothing was measured, so no profile was saved"
     );
-    let (path, json) = (args.save.display(), serde_json::to_string_pretty(&profile)?);
+    saved.add(profile);
+    let (path, json) = (args.save.display(), serde_json::to_string_pretty(&saved)?);
     fs::write(&args.save, json + "\n").with_context(|| format!("cannot write {path}"))?;
     output::note(format_args!("Saved {path}; give it to `modelshard tune --profile`."));
     Ok(Exit::met_if(complete))
+}
+
+pub fn read_profile(path: &Path) -> anyhow::Result<Profile> {
+    let Source { name, text, .. } = &Source::read(path)?;
+    serde_json::from_str(text).map_err(|error| invalid(format!("{name} is not a profile that `bench` saved: {error}")))
 }
 
 async fn connect(target: &Target, pool: &str) -> anyhow::Result<(live::Pool, kube::Client)> {

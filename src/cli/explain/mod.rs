@@ -13,7 +13,7 @@ use super::{
     live::{self, Survey},
     output::{Output, indented, printable},
     status::readiness,
-    target::{Scope, Target},
+    target::{Scope, Target, name_of},
 };
 use crate::{
     api::{TrainedModel, uri},
@@ -24,7 +24,7 @@ use crate::{
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// The model
-    #[arg(value_name = "MODEL")]
+    #[arg(value_name = "MODEL", value_parser = name_of::<TrainedModel>)]
     name: String,
     #[command(flatten)]
     output: Output,

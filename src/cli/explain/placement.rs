@@ -5,7 +5,10 @@ use kube::ResourceExt;
 use super::Case;
 use crate::{
     api::{Leaving, Strategy, human, names},
-    cli::{live::Shard, output::count},
+    cli::{
+        live::Shard,
+        output::{count, first_few},
+    },
     placement::{Listing, Policy},
 };
 
@@ -52,17 +55,17 @@ fn about_copy(held: &Listing, shard: &Shard, policy: &Policy) -> Vec<String> {
         |it: &&Listing| it.booking.runner == held.booking.runner && it.entry.model_name != held.entry.model_name;
     let sharers: Vec<_> = shard.list.iter().filter(same_runner).map(|it| it.entry.model_name.as_str()).collect();
     if !sharers.is_empty() {
-        let more =
-            if sharers.len() > EXAMPLES { format!(" and {} more", sharers.len() - EXAMPLES) } else { String::new() };
-        let some = sharers[..sharers.len().min(EXAMPLES)].join(", ");
-        facts.push(format!("It shares a runner there with {some}{more}, so their memory is booked once."));
+        let some = first_few(&sharers, EXAMPLES);
+        facts.push(format!("It shares a runner there with {some}, so their memory is booked once."));
     }
     facts.extend(match held.entry.leaving {
         Some(Leaving::Replaced) => Some("That copy is of an earlier spec, and serves until the new one does.".into()),
         Some(Leaving::Moved) => Some("That copy is moving, and serves until the new one does.".into()),
-        None => {
-            shard.holding().draining.then(|| format!("{name} is draining, so the copy will move when there is room."))
-        }
+        None => shard.holding().draining.then(|| {
+            format!(
+                "{name} is draining, so the copy will move when there is room, unless do-not-move holds its runner."
+            )
+        }),
     });
     for (_, pod) in shard.shard.reports() {
         let report =
@@ -81,7 +84,7 @@ fn why_it_stays(case: &Case, policy: &Policy) -> [String; 2] {
         Strategy::Spread => "The pool's strategy is Spread: a new model goes to the emptiest shard.",
     };
     let moves = if names::is_set(case.model.annotations(), names::DO_NOT_MOVE) {
-        "It is marked do-not-move, so consolidation leaves it where it is."
+        "It is marked do-not-move, so it stays even through a drain or a resize."
     } else if policy.consolidate_after.is_some() {
         "It stays until its shard is drained, made smaller, or emptied to save a shard."
     } else {

@@ -63,7 +63,9 @@ struct Draft {
 pub async fn run(mut args: Args, target: &Target) -> anyhow::Result<Exit> {
     args.modelfile.extend(args.files.paths.extract_if(.., |path| modelfile::is_named_like_one(path)));
     let is_for_one = args.name.is_some() || args.from.is_some() || args.adapter.is_some();
-    anyhow::ensure!(!is_for_one || args.modelfile.len() == 1, "--name, --from and --adapter go with one Modelfile");
+    if is_for_one && args.modelfile.len() != 1 {
+        return Err(super::invalid("--name, --from and --adapter go with one Modelfile"));
+    }
 
     let mut drafts = Vec::new();
     if !args.files.paths.is_empty() {

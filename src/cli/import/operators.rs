@@ -133,6 +133,11 @@ fn kubeai(rest: &mut Value, draft: &mut Draft) -> Vec<Draft> {
 
     let (least, now) = (take(rest, "/minReplicas").as_u64().unwrap_or(0), take(rest, "/replicas").as_u64());
     let is_fixed = take(rest, "/autoscalingDisabled") == true;
+    if is_fixed && least > 0 {
+        draft.leave_out("spec.minReplicas", "spec.replicas counts, since autoscaling is off");
+    } else if !is_fixed && now.is_some_and(|now| now > least.max(1)) {
+        draft.leave_out("spec.replicas", "the autoscaler set it; spec.minReplicas counts");
+    }
     draft.spec = json!({
         "model": {"storageUri": uri},
         "contextLength": context_length(rest),

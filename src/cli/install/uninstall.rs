@@ -22,7 +22,7 @@ use super::{
 use crate::{
     api::{ModelPool, TrainedModel, names},
     cli::{
-        Exit, describe,
+        Exit, describe, invalid,
         output::{self, count},
         target::Target,
         wait::{Step, Wait},
@@ -35,7 +35,7 @@ const FURNITURE: [&str; 2] = ["ServiceAccount/default", "ConfigMap/kube-root-ca.
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// Delete every model and pool in every namespace too. The stores' claims stay
-    #[arg(long, alias = "force")]
+    #[arg(long)]
     delete_models: bool,
     /// Remove only the controller; models, pools and CRDs stay, and what serves goes on serving
     #[arg(long, conflicts_with = "delete_models")]
@@ -46,6 +46,9 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, target: &Target) -> anyhow::Result<Exit> {
+    if args.delete_models && target.namespace.is_some() {
+        return Err(invalid("--delete-models deletes the models of every namespace, so it does not go with -n"));
+    }
     let client = target.connect().await?;
     let (controller, parts) = (Controller::find(&client).await?, Part::installed(&client).await?);
     controller.iter().try_for_each(|controller| controller.refuse_if_helms("uninstall"))?;

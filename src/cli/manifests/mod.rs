@@ -6,6 +6,7 @@
 //! ```
 
 mod lines;
+mod rules;
 mod schema;
 mod source;
 

@@ -1,12 +1,13 @@
 //! What the API server does with a custom resource before it stores it, driven by the CRDs themselves.
 
-use std::{cell::RefCell, collections::HashMap, fmt, sync::LazyLock};
+use std::{cell::RefCell, collections::HashMap, fmt};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::core::cel::{CompiledSchema, Validator, apply_defaults, compile_schema};
 use regex::Regex;
 use serde_json::{Map, Value, json};
 
+use super::rules::{with_patterns_hoisted, without_type_function};
 use crate::api::{self, names};
 
 const DNS_LABEL: &str = "[a-z0-9]([-a-z0-9]*[a-z0-9])?";
@@ -136,37 +137,6 @@ impl Schemas {
         let broken = self.validator.validate(&json!({"x-kubernetes-validations": [rule]}), &json!(text), None).err();
         let messages = broken.into_iter().flatten().map(|error| error.message);
         messages.chain([plain.into()]).find(|message| !message.is_empty())
-    }
-}
-
-/// The CEL library compiles a pattern anew for every value, which would be most of the time that a large file takes.
-/// So a pattern that a rule requires of every string becomes the field's own.
-fn with_patterns_hoisted(schema: &mut Value) {
-    static REQUIRES_PATTERN: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"^(type\(self\) == string \? )?self\.matches\('([^'\\]*)'\)( &&[^|]*)?$").expect("a valid pattern")
-    });
-    let first = &schema["x-kubernetes-validations"][0];
-    let parts = first["rule"].as_str().and_then(|rule| REQUIRES_PATTERN.captures(rule));
-    if let Some(parts) = parts.filter(|_| schema["pattern"].is_null()) {
-        let (pattern, rule, mut rest) = (json!(&parts[2]), first.clone(), String::new());
-        parts.expand("${1}true${3}", &mut rest);
-        (schema["pattern"], schema["x-hoisted"]) = (pattern, rule);
-        schema["x-kubernetes-validations"][0]["rule"] = rest.into();
-    }
-    schema.as_object_mut().into_iter().flat_map(Map::values_mut).for_each(with_patterns_hoisted);
-}
-
-/// The CEL library has no `type()`. Only a string equals its own conversion to one, which asks the same.
-fn without_type_function(schema: &mut Value) {
-    static IS_STRING: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"type\(([A-Za-z.]+)\) == string").expect("a valid pattern"));
-    if let Some(Value::String(rule)) = schema.get_mut("rule") {
-        *rule = IS_STRING.replace_all(rule, "$1 == string($1)").into();
-    }
-    match schema {
-        Value::Object(fields) => fields.values_mut().for_each(without_type_function),
-        Value::Array(items) => items.iter_mut().for_each(without_type_function),
-        _ => {}
     }
 }
 

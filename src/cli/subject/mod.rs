@@ -4,20 +4,20 @@ mod local;
 
 use std::collections::{BTreeSet, HashMap};
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, bail, ensure};
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use super::{
-    live,
+    describe, invalid, live,
     manifests::{Files, Manifests, Schemas},
     target::Target,
 };
 use crate::{
-    api::{ModelPool, ModelPoolSpec, TrainedModel},
+    api::{ModelPool, ModelPoolSpec, Quantity, TrainedModel},
     placement::Holding,
     sizing::Serving,
-    tune::Inventory,
+    tune::{Inventory, Profile, Setting},
 };
 
 const DEFAULT_POOL: &str = "default";
@@ -31,11 +31,11 @@ pub struct Args {
     #[arg(long)]
     live: bool,
     /// The pool [default: the one that the files are about, or "default"]
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "POOL")]
     pool: Option<String>,
     /// Change the pool by a JSON merge patch, such as '{"spec":{"shard":{"memory":"4Gi"}}}'
     #[arg(long, value_name = "JSON", value_parser = |text: &str| serde_json::from_str::<Value>(text))]
-    patch: Option<Value>,
+    pub patch: Option<Value>,
     /// Leave this model out; may be repeated
     #[arg(long, value_name = "MODEL")]
     remove: Vec<String>,
@@ -50,6 +50,10 @@ pub struct Subject {
     pub spec: ModelPoolSpec,
     /// No ModelPool was found, so that `spec` has the defaults.
     pub is_assumed: bool,
+    /// Files were laid over a live pool.
+    pub needs_files: bool,
+    /// What the pool has before any change that is only supposed.
+    pub present: Setting,
     pub inventory: Inventory,
     /// That of the shard pods that run now.
     pub present_memory: u64,
@@ -64,7 +68,8 @@ impl Subject {
 }
 
 impl Args {
-    pub async fn read(&self, target: &Target) -> anyhow::Result<Subject> {
+    /// A model that nothing else sizes is booked as `profile` found it.
+    pub async fn read(&self, target: &Target, profile: &Profile) -> anyhow::Result<Subject> {
         let offline = !self.live && !self.files.paths.is_empty();
         let mut given = if self.files.paths.is_empty() { Manifests::default() } else { self.files.read()? };
         let mut namespace = keep_one_namespace(&mut given, target)?;
@@ -72,17 +77,21 @@ impl Args {
         let named = named.chain(given.pools.iter().filter_map(|pool| pool.metadata.name.as_deref()));
         let name = choose(self.pool.as_deref(), named, "pool")?.unwrap_or(DEFAULT_POOL.into());
         let mut spec = given.pools.into_iter().rfind(|pool| pool.name_any() == name).map(|pool| pool.spec);
-        let (mut models, mut shards, mut present_memory) = (given.models, None, 0);
+        let (mut models, mut shards, mut present_memory, mut running_spec) = (given.models, None, 0, None);
         if offline {
             let mentioned = spec.is_some() || models.iter().any(|model| model.spec.pool == name);
-            ensure!(mentioned || self.pool.is_none(), "nothing in the files is about the pool {name:?}");
+            if !mentioned {
+                return Err(invalid(format!(
+                    "nothing in the files is about the pool {name:?}; `modelshard import` converts other tools' manifests"
+                )));
+            }
         } else {
             let client = Target { namespace, ..target.clone() }.connect().await?;
             let running = live::Pool::read(&client, &name).await?;
             let pod_of_each: u64 = running.shards.iter().map(|it| it.shard.spec.memory.value()).sum();
             present_memory = pod_of_each * u64::from(running.pool.spec.shard.replicas);
             (namespace, shards) = (running.pool.namespace(), Some(running.shards));
-            spec.get_or_insert(running.pool.spec);
+            spec.get_or_insert(running_spec.insert(running.pool.spec).clone());
             models = apply(running.models, models);
         }
         models.retain(|model| model.spec.pool == name);
@@ -90,8 +99,15 @@ impl Args {
             let position = models.iter().position(|model| model.metadata.name.as_ref() == Some(name));
             models.remove(position.with_context(|| format!("--remove: the pool has no model named {name:?}"))?);
         }
-        local::size(&mut models, &self.gguf)?;
+        local::size(&mut models, &self.gguf).map_err(|error| invalid(describe(&error)))?;
+        for model in models.iter_mut().filter(|model| model.content().is_none() && model.spec.model.memory.is_none()) {
+            let measured = profile.models.get(&model.name_any());
+            model.spec.model.memory =
+                measured.and_then(|it| it.booked_bytes.max(it.peak_bytes)).map(Quantity::from_bytes);
+        }
         let is_assumed = spec.is_none();
+        let present = Setting::of(running_spec.as_ref().unwrap_or(spec.get_or_insert_default()));
+        let needs_files = !offline && !self.files.paths.is_empty();
         let spec = self.patched(&name, spec.unwrap_or_default())?;
         Ok(Subject {
             inventory: Inventory::new(models, Serving::of(&spec)),
@@ -99,6 +115,8 @@ impl Args {
             namespace,
             spec,
             is_assumed,
+            needs_files,
+            present,
             present_memory,
             shards,
         })
@@ -109,7 +127,7 @@ impl Args {
         let mut pool = json!(ModelPool::new(name, spec));
         json_patch::merge(&mut pool, patch);
         let pool = Schemas::new().admit(pool).map_err(|faults| {
-            anyhow!("--patch: {}", faults.iter().map(ToString::to_string).collect::<Vec<_>>().join("; "))
+            invalid(format!("--patch: {}", faults.iter().map(ToString::to_string).collect::<Vec<_>>().join("; ")))
         })?;
         Ok(serde_json::from_value::<ModelPool>(pool)?.spec)
     }

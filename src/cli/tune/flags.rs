@@ -6,7 +6,7 @@ use anyhow::{bail, ensure};
 
 use crate::{
     api::{Quantity, Residency, Strategy},
-    cli::{output::Output, subject},
+    cli::{invalid, output::Output, subject},
     tune::{Goals, Grid, LEAST_SHARD_MEMORY, Node, Study},
 };
 
@@ -70,7 +70,9 @@ pub struct Args {
 impl Args {
     pub fn nodes(&self) -> anyhow::Result<&[Node]> {
         let priced = self.node.iter().filter(|node| node.price.is_some()).count();
-        ensure!(priced == 0 || priced == self.node.len(), "give a price for every --node, or for none");
+        if priced != 0 && priced != self.node.len() {
+            return Err(invalid("give a price for every --node, or for none"));
+        }
         Ok(&self.node)
     }
 

@@ -2,7 +2,7 @@
 
 mod flags;
 
-use std::{fs, path::Path};
+use std::fs;
 
 use anyhow::{Context, ensure};
 use indicatif::ProgressBar;
@@ -11,15 +11,15 @@ use serde_json::Value;
 
 pub use self::flags::Args;
 use super::{
-    Exit,
-    manifests::{self, Source},
+    Exit, bench, invalid,
+    manifests::Source,
     output::{self, count},
     subject::Subject,
     target::Target,
 };
 use crate::{
     api::Residency,
-    tune::{Advice, Outcome, Profile, Report, Setting, Start, Study, Timing, Traffic, Verdict, figures, trace},
+    tune::{Advice, Outcome, Report, Setting, Start, Study, Timing, Traffic, Verdict, figures, trace},
 };
 
 /// About a screenful. The report and `-o json` have every setting.
@@ -38,18 +38,18 @@ struct Answer<'a> {
 }
 
 pub async fn run(args: Args, target: &Target) -> anyhow::Result<Exit> {
-    let subject = args.subject.read(target).await?;
+    let profile = args.profile.as_deref().map(bench::read_profile).transpose()?.unwrap_or_default();
+    let subject = args.subject.read(target, &profile).await?;
     let Subject { inventory, spec: pool, .. } = &subject;
     let sized = inventory.demands.iter().any(|demand| demand.listing().is_some());
     ensure!(sized, "the pool {:?} has no model of known size; `modelshard plan` says what is missing", subject.name);
     let traffic = traffic(&args, &subject)?;
-    let profile = args.profile.as_deref().map(read_profile).transpose()?.unwrap_or_default();
     let timing = Timing::new(inventory, &profile, args.request_seconds);
     let holdings = subject.holdings();
     let start = holdings.as_deref().map_or(Start::Arriving, Start::From);
     let study = Study { inventory, pool, start, nodes: args.nodes()?, traffic: &traffic, timing: &timing };
 
-    let settings = args.grid(&study)?.settings(Setting::of(pool));
+    let settings = args.grid(&study)?.settings([subject.present.clone(), Setting::of(pool)]);
     let progress = ProgressBar::new(settings.len() as u64);
     let outcomes = study.sweep(&settings, || progress.inc(1));
     progress.finish_and_clear();
@@ -58,7 +58,10 @@ pub async fn run(args: Args, target: &Target) -> anyhow::Result<Exit> {
         advice.context("no node holds even one shard pod; give a larger --node or a smaller --shard-memory")?;
 
     let (best, notes) = (advice.best(), notes(&args, &subject, &study, &advice));
-    let command = patch_command(&subject, &best.setting);
+    // The figures hold for a pool that has the rest of --patch too.
+    let mut patch = args.subject.patch.clone().unwrap_or_default();
+    json_patch::merge(&mut patch, &best.setting.patch());
+    let command = patch_command(&subject, target, &patch);
     if let Some(path) = &args.report {
         let (policy, forecast) = &study.forecast(&best.setting);
         let report =
@@ -66,9 +69,9 @@ pub async fn run(args: Args, target: &Target) -> anyhow::Result<Exit> {
         fs::write(path, report.to_string()).with_context(|| format!("cannot write {}", path.display()))?;
     }
     let meets_goals = advice.goals.are_met_by(best);
-    let (reasons, patch) = (advice.reasons(), best.setting.patch());
+    let (reasons, changes) = (advice.reasons(), !advice.keeps_present() || args.subject.patch.is_some());
     let answer = Answer { recommended: best, meets_goals, reasons, patch, notes: &notes, outcomes: &advice.outcomes };
-    args.output.print(&answer, |answer| for_people(answer, &advice, &command))?;
+    args.output.print(&answer, |answer| for_people(answer, &advice, changes.then_some(&command)))?;
     Ok(Exit::met_if(meets_goals && best.unplaced == 0))
 }
 
@@ -80,20 +83,9 @@ fn traffic(args: &Args, Subject { inventory, .. }: &Subject) -> anyhow::Result<T
     } else {
         trace::read_rates(text).map(|rates| Traffic::at_rates(inventory, &rates))
     };
-    let traffic = traffic.map_err(|error| manifests::Error::Invalid(vec![format!("{name}:{error}")]))?;
-    ensure!(
-        !traffic.is_empty(),
-        "{name} has no request for a model of the pool; it names {}",
-        some(&traffic.strangers)
-    );
+    let traffic = traffic.map_err(|error| invalid(format!("{name}:{error}")))?;
+    ensure!(!traffic.is_empty(), "{name} has no request for a model of the pool; it names {}", strangers(&traffic));
     Ok(traffic)
-}
-
-fn read_profile(path: &Path) -> anyhow::Result<Profile> {
-    let Source { name, text, .. } = &Source::read(path)?;
-    let invalid =
-        |error| manifests::Error::Invalid(vec![format!("{name} is not a profile that `bench` saved: {error}")]);
-    Ok(serde_json::from_str(text).map_err(invalid)?)
 }
 
 /// What the figures rest on, and what they leave out.
@@ -102,6 +94,9 @@ fn notes(args: &Args, subject: &Subject, study: &Study, advice: &Advice) -> Vec<
     let mut notes = Vec::new();
     if subject.is_assumed {
         notes.push("The files have no ModelPool, so the present setting is taken to be the default one.".into());
+    }
+    if subject.needs_files {
+        notes.push("The figures are for the pool with the files applied; the patch does not apply them.".into());
     }
     if args.trace.is_some() {
         let rate = traffic.rate.map(|rate| format!(", {rate:.2} a second")).unwrap_or_default();
@@ -112,7 +107,7 @@ fn notes(args: &Args, subject: &Subject, study: &Study, advice: &Advice) -> Vec<
         );
     }
     if !traffic.strangers.is_empty() {
-        notes.push(format!("Requests for names that no model has were left out: {}.", some(&traffic.strangers)));
+        notes.push(format!("Requests for names that no model has were left out: {}.", strangers(traffic)));
     }
     if models().all(|model| model.spec.residency == Residency::Pinned) {
         notes.push("Every model is Pinned, so none starts cold and overcommit changes nothing.".into());
@@ -121,6 +116,11 @@ fn notes(args: &Args, subject: &Subject, study: &Study, advice: &Advice) -> Vec<
         notes.push(
             "Queueing is not predicted: it takes --rates or a trace with times, and --profile or --request-seconds."
                 .into(),
+        );
+    }
+    if advice.best().queued.is_some() && advice.best().setting.parallel > 1 && !study.timing.knows_sharing() {
+        notes.push(
+            "Requests that share a runner count as no slower, which is optimistic; `bench` measures that.".into(),
         );
     }
     if let declared @ 1.. = study.inventory.declared() {
@@ -135,24 +135,22 @@ fn notes(args: &Args, subject: &Subject, study: &Study, advice: &Advice) -> Vec<
     notes
 }
 
-/// The first few of these names.
-fn some(names: &[String]) -> String {
-    let (first, rest) = names.split_at(names.len().min(3));
-    let first = first.iter().map(|name| format!("{name:?}")).collect::<Vec<_>>().join(", ");
-    if rest.is_empty() { first } else { format!("{first} and {} more", rest.len()) }
+fn strangers(traffic: &Traffic) -> String {
+    output::first_few(&traffic.strangers.iter().map(|name| format!("{name:?}")).collect::<Vec<_>>(), 3)
 }
 
-fn patch_command(subject: &Subject, setting: &Setting) -> String {
+fn patch_command(subject: &Subject, target: &Target, patch: &Value) -> String {
     let word = |text: &str| {
         let plain = text.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '-');
         if plain { text.to_owned() } else { format!("'{}'", text.replace('\'', r"'\''")) }
     };
-    let namespace = subject.namespace.as_ref().map(|it| format!(" -n {}", word(it))).unwrap_or_default();
-    let (pool, patch) = (word(&subject.name), word(&setting.patch().to_string()));
-    format!("kubectl{namespace} patch modelpool {pool} --type merge -p {patch}")
+    let kubeconfig = target.kubeconfig.as_ref().map(|path| path.display().to_string());
+    let flags = [("--kubeconfig", &kubeconfig), ("--context", &target.context), ("-n", &subject.namespace)];
+    let flags: String = flags.iter().filter_map(|(flag, it)| Some(format!(" {flag} {}", word(it.as_ref()?)))).collect();
+    format!("kubectl{flags} patch modelpool {} --type merge -p {}", word(&subject.name), word(&patch.to_string()))
 }
 
-fn for_people(answer: &Answer, advice: &Advice, command: &str) -> String {
+fn for_people(answer: &Answer, advice: &Advice, command: Option<&str>) -> String {
     let mut shown = advice.frontier();
     shown.truncate(MOST_ROWS);
     shown.extend((!shown.contains(&0)).then_some(0));
@@ -169,6 +167,6 @@ fn for_people(answer: &Answer, advice: &Advice, command: &str) -> String {
         format!("Recommended: {}{}", answer.recommended.setting, lines(&answer.reasons)),
     ];
     parts.extend((!answer.notes.is_empty()).then(|| format!("Notes:{}", lines(answer.notes))));
-    parts.extend((!advice.keeps_present()).then(|| format!("To apply it:\n  {}", output::printable(command))));
+    parts.extend(command.map(|command| format!("To apply it:\n  {}", output::printable(command))));
     parts.join("\n\n")
 }

@@ -78,11 +78,12 @@ fn iso(text: &str) -> Option<f64> {
     exact.or_else(|| seconds(text.replace('/', "-").parse().ok()?))
 }
 
-/// A date with its year last, such as `31.01.2027 09:30` or `1/31/2027 9:30 AM`.
+/// A date as spreadsheets write it, such as `31.01.2027 09:30`, `1/31/2027 9:30 AM` or `2027/1/31 9:30`.
 fn local(text: &str, day_first: bool) -> Option<f64> {
     let (date, clock) = text.split_once(' ')?;
     let forms: &[_] = if day_first { &["%d/%m/%Y", "%d.%m.%Y", "%d-%m-%Y"] } else { &["%m/%d/%Y", "%m-%d-%Y"] };
-    let date = forms.iter().find_map(|form| Date::strptime(form, date).ok()).filter(|date| date.year() >= 1970)?;
+    let mut forms = forms.iter().chain(&["%Y-%m-%d", "%Y/%m/%d"]);
+    let date = forms.find_map(|form| Date::strptime(form, date).ok().filter(|date| date.year() >= 1970))?;
     seconds(date.to_datetime(CLOCKS.iter().find_map(|form| Time::strptime(form, clock.trim()).ok())?))
 }
 
