@@ -1,5 +1,5 @@
 # docs/development.md explains each target.
-.PHONY: lint test soak binaries demo bench
+.PHONY: lint test soak fuzz cgroup-v2 installed binaries demo bench
 
 PROFILE = release
 BINARIES = $(or $(CARGO_TARGET_DIR),target)/$(patsubst dev,debug,$(PROFILE))
@@ -8,7 +8,7 @@ SHELL_SCRIPTS = .ci/run $(shell find . -name target -prune -o -name '*.sh' -prin
 
 lint:
 	cargo fmt --all --check
-	cargo clippy --locked --all-targets -- -D warnings
+	cargo clippy --locked --all-targets --all-features -- -D warnings
 	cargo check --locked
 	"$$($(LAB) conda cargo-deny cargo-deny)" --locked check licenses bans
 	"$$($(LAB) conda shellcheck shellcheck)" $(SHELL_SCRIPTS)
@@ -20,6 +20,16 @@ test:
 
 soak:
 	FAULTS=60 MINUTES=30 cargo test --locked --test faults -- --nocapture
+
+fuzz:
+	lab/scripts/fuzz.sh gguf quantity uri request list
+
+cgroup-v2:
+	cargo test --locked --test e2e --config 'target."cfg(unix)".runner = "lab/scripts/cgroup-v2.sh"' -- \
+		--test-threads=1 memory:: serving::a_request
+
+installed:
+	lab/scripts/installed.sh
 
 binaries:
 	cargo build --locked --bins --profile $(PROFILE)

@@ -5,6 +5,7 @@ mod bad_sources;
 mod changes;
 mod memory;
 mod pools;
+mod readme;
 mod serving;
 mod site;
 mod tools;

@@ -10,6 +10,8 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use lab::{Cluster, Process, Scratch, gguf, http, tools};
 
+use crate::traffic::{self, Call};
+
 const MODELSHARD: &str = env!("CARGO_BIN_EXE_modelshard");
 
 /// Returns what the program printed, or an error with that.
@@ -69,14 +71,24 @@ async fn an_upgrade_fails_no_request_and_the_ollama_cli_works_through_the_proxy(
     let from_a_site = http().get(format!("{url}/api/tags")).header("origin", "https://site.example").send().await?;
     assert_eq!(from_a_site.status(), 403);
 
+    cluster.apply(&pool.replace("name: default", "name: open").replace("apiKeysSecretRef: {name: keys}", "")).await?;
+    run(MODELSHARD, &format!("deploy twin {} --pool open --timeout 4m", files.url("bot.gguf")), &env).await?;
+    let open = cluster.service_url("default", "open-gateway", 11434).await?;
+    let twin = lab::eventually("the Service leads to the gateway", async || gguf::signature(&open, "twin").await).await;
+
     // The same image under another name rolls every pod, as a new one would.
     let by_id = kubectl("get pods -n ops -o jsonpath={.items[0].status.containerStatuses[0].imageID}").await?;
     let is_done = Cell::new(false);
-    let changes = async {
+    let upgrade = async || {
         run(&helm, &format!("{release} image={by_id}"), &env).await?;
         let rolled = async || kubectl("get pods -o jsonpath={..spec.containers[*].image}").await;
         let rolled = async || rolled().await.is_ok_and(|images| !images.contains(cluster.image()));
-        lab::within(std::time::Duration::from_mins(5), "every old pod is gone", rolled).await?;
+        lab::within(std::time::Duration::from_mins(5), "every old pod is gone", rolled).await
+    };
+    let changes = async {
+        // The proxy waits for a gateway, so a pool without keys shows what clients of the Service see.
+        let tally = traffic::under(&open, &[Call::Ask("twin".into(), vec![twin.clone()])], upgrade).await?;
+        ensure!(tally.answered > 0 && tally.failures.is_empty(), "{tally:#?}");
         kubectl("delete pod -l app.kubernetes.io/component=gateway --now").await?;
         kubectl("rollout status deployment/default-gateway --timeout=2m").await?;
         is_done.set(true);
