@@ -25,7 +25,7 @@ fuzz:
 	lab/scripts/fuzz.sh gguf quantity uri request list
 
 cgroup-v2:
-	cargo test --locked --test e2e --config 'target."cfg(unix)".runner = "lab/scripts/cgroup-v2.sh"' -- \
+	cargo test --locked --release --test e2e --config 'target."cfg(unix)".runner = "lab/scripts/cgroup-v2.sh"' -- \
 		--test-threads=1 memory:: serving::a_request
 
 installed:

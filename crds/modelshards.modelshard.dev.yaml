@@ -2,7 +2,7 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   labels:
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
   name: modelshards.modelshard.dev
 spec:
   group: modelshard.dev
@@ -130,6 +130,13 @@ spec:
                       type: string
                     ollamaVersion:
                       description: The version of its Ollama.
+                      type: string
+                    sizing:
+                      description: >-
+                        The hash of the version and the settings that decide how much memory a model
+                        needs in this pod.
+                      nullable: true
+                      pattern: ^[0-9a-f]{24}$
                       type: string
                     terminating:
                       description: >-

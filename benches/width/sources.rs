@@ -1,11 +1,10 @@
 //! Each kind of source, from a model's creation to its being resolved, against a plain download of the file.
 
-use std::{fs, os::unix::fs::symlink, time::Duration};
+use std::{fs, os::unix::fs::symlink, path::Path, time::Duration};
 
 use anyhow::{Context, Result};
-use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
-use kube::{Api, runtime::wait::await_condition};
-use lab::{eventually, gguf::Model, http};
+use kube::runtime::wait::await_condition;
+use lab::{gguf::Model, http};
 use modelshard::api::TrainedModel;
 use serde_json::json;
 use sha2::{Digest, Sha256};
@@ -17,7 +16,7 @@ const MEBIBYTES: [u64; 2] = [40, 400];
 const SCHEMES: [&str; 7] = ["http", "hf", "ollama", "oci", "s3", "gs", "pvc"];
 
 pub async fn measure(site: &Site) -> Result<()> {
-    let claim = claim(site).await?;
+    let claim = site.claim("models").await?;
     // With keys of their own, the buckets' clients look for no metadata service.
     site.kubectl(&[
         "create",
@@ -58,18 +57,8 @@ pub async fn measure(site: &Site) -> Result<()> {
     Ok(())
 }
 
-/// Makes the claim `models`, and returns its folder on this machine.
-async fn claim(site: &Site) -> Result<String> {
-    let spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
-    site.apply::<PersistentVolumeClaim>("models", spec).await?;
-    let bound = async || site.api::<PersistentVolumeClaim>().get("models").await.ok()?.spec?.volume_name;
-    let volume = eventually("the claim is bound", bound).await;
-    let volume = Api::<PersistentVolume>::all(site.cluster.client().await?).get(&volume).await?;
-    Ok(volume.spec.and_then(|spec| spec.host_path).context("the volume is no folder")?.path)
-}
-
 /// Lays the file out as that kind of source would serve it, and returns its URI.
-fn publish(site: &Site, scheme: &str, name: &str, bytes: &[u8], claim: &str) -> Result<String> {
+fn publish(site: &Site, scheme: &str, name: &str, bytes: &[u8], claim: &Path) -> Result<String> {
     let at = |path: String| {
         let path = site.folder.join(path);
         fs::create_dir_all(path.with_file_name("")).map(|()| path)
@@ -93,7 +82,7 @@ fn publish(site: &Site, scheme: &str, name: &str, bytes: &[u8], claim: &str) -> 
             format!("{scheme}://{}org/{name}:1", if scheme == "oci" { "registry.example/" } else { "" })
         }
         _ => {
-            fs::hard_link(file, format!("{claim}/{name}.gguf"))?;
+            fs::hard_link(file, claim.join(format!("{name}.gguf")))?;
             format!("{scheme}://models/{name}.gguf")
         }
     })

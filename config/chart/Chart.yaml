@@ -2,5 +2,5 @@
 apiVersion: v2
 name: modelshard
 description: A Kubernetes operator that packs many small models into a few shared Ollama Deployments
-version: 0.1.0
-appVersion: 0.1.0
+version: 0.2.0
+appVersion: 0.2.0

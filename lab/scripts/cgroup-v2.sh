@@ -1,6 +1,7 @@
 #!/bin/bash
 # Runs a command as root under Debian's kernel, with cgroup v2, in QEMU. The guest sees this machine's files but cannot
 # change them, and has no network: whatever the command installs on first use must be there already.
+# It is emulated, unless ACCEL=kvm.
 set -euo pipefail
 
 if ! command -v qemu-system-x86_64 busybox cpio depmod mkfs.ext4 | wc -l | grep -qx 5; then
@@ -43,7 +44,7 @@ exec busybox switch_root /guest /bin/bash /run.sh
 EOF
 chmod +x "$work/initramfs/init"
 cat >"$work/initramfs/run.sh" <<EOF
-export HOME=${HOME@Q} PATH=${PATH@Q} LAB_CACHE=${kernel%/*} CI=true
+export HOME=${HOME@Q} PATH=${PATH@Q} LAB_CACHE=${kernel%/*} LAB_PATIENCE=15 CI=true
 mount -t proc proc /proc
 mount -t sysfs sys /sys
 mount -t devtmpfs dev /dev
@@ -64,7 +65,7 @@ EOF
 (cd "$work/initramfs" && find . | cpio --quiet --create --format=newc) >"$work/initrd"
 mkfs.ext4 -q "$work/disk" 16G
 
-timeout --foreground 1h qemu-system-x86_64 -accel "${ACCEL:-kvm}" -cpu max -smp 2 -m 8G -nic none -nographic -no-reboot \
+timeout --foreground 1h qemu-system-x86_64 -accel "${ACCEL:-tcg}" -cpu max -smp 2 -m 8G -nic none -nographic -no-reboot \
   -kernel "$kernel"/boot/vmlinuz-* -initrd "$work/initrd" -append 'console=ttyS0 quiet panic=-1 mitigations=off' \
   -virtfs local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap \
   -drive "file=$work/disk,format=raw,if=virtio,cache=unsafe" </dev/null | tee "$work/console"

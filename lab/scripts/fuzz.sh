@@ -3,7 +3,7 @@
 set -euo pipefail
 
 # Cargo runs this script again around rustc, for our own crates only.
-if [[ $1 == *rustc ]]; then
+if [[ ${1:-} == *rustc ]]; then
   exec "$@" -Copt-level=1 -Cpasses=sancov-module -Cllvm-args=-sanitizer-coverage-{level=4,inline-8bit-counters,pc-table,trace-compares}
 fi
 

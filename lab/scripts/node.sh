@@ -9,8 +9,16 @@
 set -euo pipefail
 
 if [[ $$ != 1 ]]; then
-  for cgroup; do echo $$ >"$cgroup/cgroup.procs"; done
-  exec unshare --net --mount --pid --cgroup --uts --ipc --fork --kill-child --mount-proc bash "$0" 3</proc/self/ns/net
+  if [[ ! -v ROOTED ]]; then
+    for cgroup; do echo $$ >"$cgroup/cgroup.procs"; done
+    ROOTED=1 exec unshare --cgroup bash "$0" "$@"
+  fi
+  # With cgroup v2, only a cgroup without processes can hand controllers down.
+  if [[ -e $1/cgroup.controllers ]]; then
+    mkdir "$1/init"
+    echo $$ >"$1/init/cgroup.procs"
+  fi
+  exec unshare --net --mount --pid --uts --ipc --fork --kill-child --mount-proc bash "$0" 3</proc/self/ns/net
 fi
 
 # From here on this is process 1. When it ends, the kernel ends all the node's processes, mounts and links.
@@ -33,9 +41,6 @@ private_cgroups() {
   mapfile -t controllers < <(cut -d: -f2 /proc/self/cgroup | grep .)
   if ((${#controllers[@]} == 0)); then
     mount -t cgroup2 cgroup2 /sys/fs/cgroup
-    # Only a cgroup without processes can hand controllers down.
-    mkdir /sys/fs/cgroup/init
-    echo 1 >/sys/fs/cgroup/init/cgroup.procs
     read -ra controllers </sys/fs/cgroup/cgroup.controllers
     echo "${controllers[@]/#/+}" >/sys/fs/cgroup/cgroup.subtree_control
     return

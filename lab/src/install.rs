@@ -16,7 +16,8 @@ impl Access {
             .iter()
             .fold(manifests, |text, key| text.replace(&format!("{key}: modelshard\n"), &format!("{key}: {image}\n")));
         self.kubectl_with_input(&["apply", "--server-side", "--force-conflicts", "-f", "-"], &manifests).await?;
-        self.kubectl(&["-n", CONTROLLER_NAMESPACE, "rollout", "status", "deployment", "--timeout=2m"]).await.map(drop)
+        let timeout = format!("--timeout={:?}", crate::patience());
+        self.kubectl(&["-n", CONTROLLER_NAMESPACE, "rollout", "status", "deployment", &timeout]).await.map(drop)
     }
 
     /// Applies `config/samples` in a namespace. With `hub`, `hf://` means that mirror.

@@ -40,7 +40,7 @@ pub use ollama::Ollama;
 pub use process::{Process, Signal};
 pub use scratch::Scratch;
 pub use stand_in::StandIn;
-pub use wait::{Outcome, eventually, within};
+pub use wait::{Outcome, eventually, patience, within};
 
 /// A path inside the repository.
 pub fn repo_path(relative: &str) -> PathBuf {

@@ -12,7 +12,7 @@ use anyhow::{Context, Result, bail, ensure};
 pub use rustix::process::Signal;
 use rustix::process::{Pid, kill_process};
 
-use crate::wait::{PATIENCE, within};
+use crate::wait::{patience, within};
 
 /// How much of a log goes into a failure's message.
 const TAIL_LINES: usize = 30;
@@ -85,7 +85,7 @@ impl Process {
 
     /// Polls `check` until it succeeds. Fails with the end of the log, and at once if the process exits first.
     pub async fn wait_until<T>(&self, what: &str, mut check: impl AsyncFnMut() -> Result<T>) -> Result<T> {
-        let outcome = within(PATIENCE, what, async || {
+        let outcome = within(patience(), what, async || {
             let exited = self.exit_status();
             match (check().await, exited) {
                 (Ok(value), _) => Ok(Ok(value)),

@@ -5,10 +5,13 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use tokio::time::{Instant, sleep, timeout_at};
 
-/// Long enough for a heavily loaded machine; only a failing test waits it out.
-pub(crate) const PATIENCE: Duration = Duration::from_mins(2);
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
+
+/// Two minutes, or `LAB_PATIENCE` of them: enough for a heavily loaded machine. Only a failing test waits it out.
+pub fn patience() -> Duration {
+    Duration::from_mins(std::env::var("LAB_PATIENCE").ok().and_then(|minutes| minutes.parse().ok()).unwrap_or(2))
+}
 
 /// What a check may return: `Ok`, `Some` and `true` end the wait.
 pub trait Outcome {
@@ -42,10 +45,10 @@ impl Outcome for bool {
     }
 }
 
-/// Polls `check` until it gives `Ok`, `Some` or `true`, and returns the value. Panics with the last error after two
-/// minutes. In a check that uses `?`, end with `anyhow::Ok(value)`.
+/// Polls `check` until it gives `Ok`, `Some` or `true`, and returns the value. Panics with the last error after
+/// [`patience`]. In a check that uses `?`, end with `anyhow::Ok(value)`.
 pub async fn eventually<O: Outcome>(what: &str, check: impl AsyncFnMut() -> O) -> O::Value {
-    within(PATIENCE, what, check).await.unwrap_or_else(|error| panic!("{error}"))
+    within(patience(), what, check).await.unwrap_or_else(|error| panic!("{error}"))
 }
 
 /// [`eventually`] with a deadline of your own, and an error in place of the panic.

@@ -70,22 +70,22 @@ impl Driver {
         let mut ticks = 0u32;
         loop {
             tokio::select! {
-                            Some(finished) = self.steps.join_next() => {
-                                self.finish(finished?);
-                                while let Some(finished) = self.steps.try_join_next() {
-                                    self.finish(finished?);
-                                }
-                            }
-                            () = self.shared.changed.notified() => {}
-                            _ = ticker.tick() => {
-                                self.sweep();
-            ticks = ticks.wrapping_add(1);
-                                let round = ticks.is_multiple_of(TICKS_PER_ROUND);
-                                if !self.measure(round, ticks.is_multiple_of(TICKS_PER_SEARCH)) && !round {
-                                    continue;
-                                }
-                            }
-                        }
+                Some(finished) = self.steps.join_next() => {
+                    self.finish(finished?);
+                    while let Some(finished) = self.steps.try_join_next() {
+                        self.finish(finished?);
+                    }
+                }
+                () = self.shared.changed.notified() => {}
+                _ = ticker.tick() => {
+                    self.sweep();
+                    ticks = ticks.wrapping_add(1);
+                    let round = ticks.is_multiple_of(TICKS_PER_ROUND);
+                    if !self.measure(round, ticks.is_multiple_of(TICKS_PER_SEARCH)) && !round {
+                        continue;
+                    }
+                }
+            }
             self.plan();
         }
     }
@@ -122,7 +122,9 @@ impl Driver {
 
     pub fn plan(&mut self) {
         let memory = self.measure_container();
+        let disk_room = self.host.folder.room();
         let mut state = self.shared.state.lock();
+        state.set_disk_room(disk_room);
         let condemned: Vec<_> = state.condemned().collect();
         let steps = state.plan(Instant::now());
         let view = state.view();

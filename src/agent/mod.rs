@@ -35,7 +35,7 @@ use self::{
     state::{Limits, State},
 };
 use crate::{
-    api::{Quantity, Report, names},
+    api::{Id, Quantity, Report, names},
     runtime::{self, PoolArgs, admin, ollama::Ollama, token::Token, watch::follow},
 };
 
@@ -74,6 +74,9 @@ pub struct Args {
     /// The requests that each runner answers at once
     #[arg(long, env = "OLLAMA_NUM_PARALLEL")]
     pub parallel: u32,
+    /// The hash of what decides how much memory a model needs here, which goes into the report
+    #[arg(long, env = "MODELSHARD_SIZING")]
+    pub sizing: Option<Id>,
     /// How long this pod, or a copy that is dropped, may go on serving
     #[arg(long, env = "MODELSHARD_DRAIN_SECONDS")]
     pub drain_seconds: u64,
@@ -129,7 +132,7 @@ pub async fn run(args: Args, shutdown: CancellationToken) -> anyhow::Result<()> 
         shards: Api::namespaced(client.clone(), namespace),
         shard: args.shard.clone(),
         pod_uid: args.pod_uid.clone(),
-        blank: Report { name: args.pod_name.clone(), address, ..Report::default() },
+        blank: Report { name: args.pod_name.clone(), address, sizing: args.sizing, ..Report::default() },
     };
     let become_ready = async {
         listed.wait().await;

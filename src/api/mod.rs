@@ -11,6 +11,7 @@ mod artifact;
 pub mod claims;
 pub mod condition;
 mod crd;
+pub mod digest;
 mod entry;
 mod exposure;
 mod model;

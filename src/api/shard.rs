@@ -79,6 +79,9 @@ pub struct Report {
     /// The version of its Ollama.
     #[serde(default)]
     pub ollama_version: String,
+    /// The hash of the version and the settings that decide how much memory a model needs in this pod.
+    #[serde(default)]
+    pub sizing: Option<Id>,
     /// True once the pod has been told to stop. It serves on until its replacement does.
     #[serde(default)]
     pub terminating: bool,

@@ -22,7 +22,7 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// For one pool: enough to hide the API server's latency.
 pub const CONCURRENT_WRITES: usize = 16;
-/// For the children of all pools together. Each write takes a connection, which then stays open.
+/// For the children of all new pools together. Each write takes a connection, which then stays open.
 const TURNS: usize = 16;
 /// A write that takes longer gives its turn up, so that one pool's hanging webhook holds up no other pool.
 const LONGEST_TURN: Duration = Duration::from_secs(1);

@@ -64,6 +64,15 @@ impl Listing {
         if self.entry.leaving == leaving { self.clone() } else { self.edited(|entry| entry.leaving = leaving) }
     }
 
+    /// With no lower an estimate than this booking of the same revision.
+    pub(super) fn keeping(self, held: &Booking) -> Self {
+        let is_lower = self.booking.revision == held.revision && self.booking.bytes < held.bytes;
+        if !is_lower || self.entry.basis != Basis::Estimated {
+            return self;
+        }
+        self.edited(|entry| entry.model_spec.memory = Quantity::from_bytes(held.bytes))
+    }
+
     pub(super) fn at_least(self, measured: u64) -> Self {
         if measured <= self.booking.bytes {
             return self;

@@ -15,7 +15,7 @@ pub struct Holding<'a> {
     pub capacity: u64,
     pub draining: bool,
     pub list: &'a [Listing],
-    /// Those of its pods that run.
+    /// Of its pods.
     pub reports: Vec<&'a Report>,
 }
 
@@ -39,7 +39,9 @@ impl<'a> Snapshot<'a> {
         let mut snapshot = Self { models: Vec::new(), shards: Vec::new(), wanted, reported };
         let mut measured: HashMap<(usize, Id), u64, RandomState> = HashMap::default();
         let mut predecessors: HashMap<usize, (Health, &Listing)> = HashMap::new();
+        let (sizing, mut outdated) = (Some(serving.fingerprint()), Vec::new());
         for holding in holdings {
+            let has_outdated_pod = holding.reports.iter().any(|report| report.sizing != sizing);
             snapshot.note_reports(holding, &positions);
             let mut replicas = Vec::with_capacity(holding.list.len());
             for listing @ Listing { entry, booking } in holding.list {
@@ -58,6 +60,9 @@ impl<'a> Snapshot<'a> {
                         .and_modify(|most| *most = floor.max(*most))
                         .or_insert(floor);
                 }
+                if has_outdated_pod && entry.basis == Basis::Estimated {
+                    outdated.push((model, booking));
+                }
                 let unresolved = demand.listing().is_none_or(|wanted| wanted.entry.revision.is_none());
                 if unresolved && entry.revision.is_some() {
                     let best = predecessors.entry(model).or_insert((health, listing));
@@ -72,6 +77,10 @@ impl<'a> Snapshot<'a> {
             if let Some(carried) = carry_over(&demands[model].model, listing, health, serving) {
                 snapshot.wanted[model] = Some(carried);
             }
+        }
+        // A new version or new settings may lower an estimate, but not for the pods that have yet to be replaced.
+        for (model, held) in outdated {
+            snapshot.wanted[model] = snapshot.wanted[model].take().map(|wanted| wanted.keeping(held));
         }
         for (model, (demand, wanted)) in demands.iter().zip(&mut snapshot.wanted).enumerate() {
             if let Some(&floor) = wanted.as_ref().and_then(|listing| measured.get(&(model, listing.booking.runner))) {

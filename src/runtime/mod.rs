@@ -4,6 +4,7 @@ pub mod admin;
 pub mod allowance;
 pub mod ollama;
 pub mod retry;
+pub mod shared;
 pub mod token;
 pub mod watch;
 

@@ -17,8 +17,6 @@ use super::retry::WatchBackoff;
 
 /// A page is held as text, as a tree and as objects all at once, and one ConfigMap in it may be a megabyte.
 const PAGE_SIZE: u32 = 40;
-/// Models are small, and there are many.
-const MODELS_PER_PAGE: u32 = 250;
 
 /// An object's namespace and name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -48,8 +46,7 @@ where
 {
     let resource = api.resource_url().to_owned();
     let (mut known, mut listed) = (HashSet::new(), HashSet::new());
-    let page_size = if resource.ends_with("/trainedmodels") { MODELS_PER_PAGE } else { PAGE_SIZE };
-    watcher::watcher(api, config.page_size(page_size)).backoff(WatchBackoff::default()).flat_map(move |event| {
+    watcher::watcher(api, config.page_size(PAGE_SIZE)).backoff(WatchBackoff::default()).flat_map(move |event| {
         stream::iter(match event {
             Ok(Event::Init) => {
                 listed.clear();

@@ -23,7 +23,9 @@ pub fn sweep_interval(revision: &Revision, serving: Serving) -> Option<u64> {
 
 /// What those that wait for a sweep may take.
 pub(super) fn dead_bytes(revision: &Revision, serving: Serving) -> u64 {
-    sweep_interval(revision, serving).map_or(0, |requests| SWEEPS_BOOKED * requests * sampler_bytes(revision))
+    // Requests that start together get one sweep between them.
+    let between_sweeps = sweep_interval(revision, serving).map_or(0, |requests| requests.max(serving.parallel.into()));
+    SWEEPS_BOOKED * between_sweeps * sampler_bytes(revision)
 }
 
 fn sampler_bytes(revision: &Revision) -> u64 {

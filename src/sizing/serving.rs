@@ -1,11 +1,13 @@
 //! The pool's settings that change what a model needs, read as Ollama reads them.
 
-use crate::api::ModelPoolSpec;
+use serde::Serialize;
+
+use crate::api::{Id, ModelPoolSpec, names::VERSION};
 
 const FLASH_ATTENTION: &str = "OLLAMA_FLASH_ATTENTION";
 const NEW_ENGINE: &str = "OLLAMA_NEW_ENGINE";
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct Serving {
     pub parallel: u32,
     /// `OLLAMA_FLASH_ATTENTION`. Unset, Ollama decides by the model's family.
@@ -16,7 +18,7 @@ pub struct Serving {
     pub new_engine: bool,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub enum KvCache {
     #[default]
     F16,
@@ -46,6 +48,11 @@ impl Serving {
             },
             new_engine: hidden(NEW_ENGINE) || switch(NEW_ENGINE) == Some(true),
         }
+    }
+
+    /// Equal for the pods in which a model needs the same memory.
+    pub fn fingerprint(self) -> Id {
+        Id::of(&(VERSION, self))
     }
 }
 

@@ -124,7 +124,7 @@ impl Converter {
     }
 
     fn blob_path(&self, digest: &str) -> PathBuf {
-        self.models.join("blobs").join(volume::file_name(digest))
+        self.models.join("blobs").join(crate::api::digest::file_name(digest))
     }
 }
 

@@ -6,8 +6,8 @@ use serde::Serialize;
 
 use super::{Inventory, inventory::files_of};
 use crate::{
-    api::{Id, ModelPoolSpec, human},
-    placement::{Health, Holding, Listing, Load, Model, Plan, Planner, Policy, Shard, Snapshot, Unplaced},
+    api::{Basis, Id, ModelPoolSpec, human},
+    placement::{Health, Holding, Load, Model, Plan, Planner, Policy, Shard, Snapshot, Unplaced},
 };
 
 /// Applied models reach the controller a few at a time. More passes than this change the outcome little.
@@ -101,16 +101,20 @@ impl Forecast {
     }
 }
 
-/// The controller's snapshot, but with each unresolved model as it will be once the store has answered.
+/// The controller's snapshot, but with each unresolved model as it will be once the store has answered, and
+/// each estimate as it will be once the pods have rolled.
 fn planner_input(inventory: &Inventory, holdings: &[Holding]) -> (Vec<Model>, Vec<Shard>) {
     let demands: Vec<_> = inventory.demands.iter().collect();
     let Snapshot { mut models, shards, wanted, .. } = Snapshot::new(&demands, holdings, inventory.serving);
     for ((model, demand), wanted) in models.iter_mut().zip(demands).zip(wanted) {
         let Some(own) = demand.listing() else { continue };
-        let resolved = |wanted: Listing| wanted.entry.revision.is_some() && wanted.entry.source == own.entry.source;
-        if !wanted.is_some_and(resolved) {
-            let runner = Id::of(&(files_of(&demand.model), demand.model.spec.context_length));
-            model.want.insert(own.booking).runner = runner;
+        match wanted.filter(|wanted| wanted.entry.revision.is_some() && wanted.entry.source == own.entry.source) {
+            Some(wanted) if wanted.entry.basis == Basis::Estimated => model.want = Some(own.booking),
+            Some(_) => {}
+            None => {
+                model.want.insert(own.booking).runner =
+                    Id::of(&(files_of(&demand.model), demand.model.spec.context_length));
+            }
         }
     }
     (models, shards)

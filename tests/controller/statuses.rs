@@ -5,8 +5,9 @@ use k8s_openapi::api::core::v1::Pod;
 use lab::eventually;
 use modelshard::api::{
     Basis, CopyState, MIB, ModelShard, TrainedModel,
-    condition::{NAME_CONFLICT, READY, SCHEDULED, STALLED},
+    condition::{NAME_CONFLICT, READY, SCHEDULED, SHARDS_READY, STALLED},
 };
+use modelshard::sizing::Serving;
 use serde_json::json;
 
 use crate::fixture::Fixture;
@@ -156,5 +157,23 @@ async fn a_pod_that_is_deleted_because_its_node_is_lost_does_not_count_as_servin
     });
     fixture.patch_status::<Pod>("default-0", status).await?;
     assert!(!fixture.until_model("a", READY, "Loading").await.holds());
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_estimate_falls_only_when_no_pod_with_the_old_settings_is_left() -> Result<()> {
+    let (fixture, _controller) = Fixture::with_pool(json!({"ollama": {"parallel": 8}})).await?;
+    fixture.apply_model("a", "1Mi", json!({})).await?;
+    fixture.resolve("a", 100).await?;
+    fixture.serve("a").await?;
+    let before = fixture.lists().await?["default-0"][0].booked();
+    let pool = fixture.apply_pool(json!({"ollama": {"parallel": 1}})).await?;
+    fixture.until_pool(SHARDS_READY, "Starting").await;
+    assert_eq!(fixture.lists().await?["default-0"][0].booked(), before);
+
+    let pod = fixture.api::<Pod>().get("default-0").await?.metadata.uid.unwrap();
+    let replaced = json!({"pods": {pod: {"sizing": Serving::of(&pool.spec).fingerprint()}}});
+    fixture.patch_status::<ModelShard>("default-0", replaced).await?;
+    eventually("it falls", async || fixture.lists().await.is_ok_and(|it| it["default-0"][0].booked() < before)).await;
     Ok(())
 }

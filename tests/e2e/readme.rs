@@ -14,7 +14,7 @@ use sha2::{Digest, Sha256};
 
 use crate::traffic::{self, Call};
 
-const IMAGE: &str = "registry.example/modelshard:0.1.0";
+const IMAGE: &str = "registry.example/modelshard:0.2.0";
 /// `tests/demo` runs `make demo`, `make installed` runs `cargo install`, and the lab makes its image without Docker.
 const RUN_ELSEWHERE: [&str; 4] = ["make demo", "make test", "cargo install", "docker build"];
 

@@ -1,17 +1,15 @@
 //! Models that are applied get served.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
-
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use kube::api::ListParams;
 use kube::runtime::wait::await_condition;
-use lab::{eventually, http, json_of};
-use modelshard::api::TrainedModel;
+use lab::{eventually, gguf::Model, http, json_of};
 use modelshard::api::condition::{self, READY};
+use modelshard::api::{ModelShard, TrainedModel};
 use serde_json::json;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::site::{Site, scenario};
 
@@ -103,10 +101,44 @@ async fn a_request_sent_the_instant_that_a_model_turns_ready_is_answered() -> Re
             let is_ready =
                 |model: Option<&TrainedModel>| model.is_some_and(|model| condition::holds(model.conditions(), READY));
             let ready = await_condition(site.api(), &name, is_ready);
-            tokio::time::timeout(Duration::from_mins(2), ready).await.context("it never turned ready")??;
+            tokio::time::timeout(lab::patience(), ready).await.context("it never turned ready")??;
             assert_eq!(site.signature(&name).await?, expected);
         }
         Ok(())
+    })
+    .await
+}
+
+#[tokio::test]
+async fn a_model_on_a_claim_serves_with_no_egress_and_all_copies_change_only_at_a_refresh() -> Result<()> {
+    scenario(async |site| {
+        let file = site.claim("models").await?.join("bot.gguf");
+        Model::llama().seed(1).write(&file)?;
+        site.apply_pool(json!({"sources": [{"prefix": "pvc://models/"}]})).await?;
+        site.apply::<TrainedModel>("bot", json!({"model": {"storageUri": "pvc://models/bot.gguf"}})).await?;
+        site.assert_serves("bot", 1).await?;
+        let both_answer = async |seed| {
+            let right = site.expected(seed).await?;
+            eventually("two copies serve the model's own revision, and no other", async || {
+                let model = site.api::<TrainedModel>().get("bot").await?;
+                let shards = site.api::<ModelShard>().list(&ListParams::default()).await?;
+                let copies = shards.iter().flat_map(ModelShard::reports).flat_map(|(_, report)| &report.models);
+                let revisions: Vec<_> = copies.map(|copy| copy.state.serves().then_some(copy.revision)).collect();
+                ensure!(revisions == [model.revision().map(|it| it.id); 2] && site.signature("bot").await? == right);
+                Ok(())
+            })
+            .await;
+            for _ in 0..8 {
+                assert_eq!(site.signature("bot").await?, right);
+            }
+            anyhow::Ok(())
+        };
+
+        Model::llama().seed(2).write(&file)?;
+        site.kubectl(&["scale", "tm/bot", "--replicas=2"]).await?;
+        both_answer(1).await?;
+        site.kubectl(&["annotate", "tm/bot", "modelshard.dev/refresh=1"]).await?;
+        both_answer(2).await
     })
     .await
 }

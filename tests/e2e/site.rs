@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use futures::FutureExt;
 use k8s_openapi::NamespaceResourceScope;
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim, Pod};
 use kube::api::{ListParams, Patch, PatchParams};
 use kube::{Api, Resource};
 use lab::gguf::{self, Model};
@@ -108,6 +108,16 @@ impl Site {
     pub fn publish(&self, seed: u64) -> Result<String> {
         self.write_model(seed)?;
         Ok(self.files.url(&file_name(seed)))
+    }
+
+    /// Makes a claim, and returns its folder on this machine.
+    pub async fn claim(&self, name: &str) -> Result<PathBuf> {
+        let spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
+        self.apply::<PersistentVolumeClaim>(name, spec).await?;
+        let bound = async || self.api::<PersistentVolumeClaim>().get(name).await.ok()?.spec?.volume_name;
+        let volumes = Api::<PersistentVolume>::all(self.client.clone());
+        let volume = volumes.get(&eventually("the claim is bound", bound).await).await?;
+        Ok(volume.spec.and_then(|spec| spec.host_path).context("the volume is no folder")?.path.into())
     }
 
     /// Creates or replaces a model that has only a source.

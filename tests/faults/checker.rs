@@ -90,6 +90,14 @@ pub async fn privileges_are_least(stage: &Stage<'_>) -> Result<()> {
     Ok(())
 }
 
+/// The cluster does not enforce `ReadWriteOnce`, so this shows that one pod alone mounts a claim.
+pub async fn read_write_once_serves_both_nodes(stage: &Stage<'_>) -> Result<()> {
+    crate::fault::spread_over_both_nodes(stage).await?;
+    let claims = "-o=jsonpath={.items[*].spec.volumes[*].persistentVolumeClaim.claimName}";
+    ensure!(stage.site.kubectl(&["get", "pods", claims]).await? == "default-store");
+    placed_once_and_answering(stage).await
+}
+
 /// 8 and 9.
 pub async fn rest_is_silent(stage: &Stage<'_>) -> Result<()> {
     let site = stage.site;

@@ -182,7 +182,7 @@ async fn until_gone(stage: &Stage<'_>, pod: &Pod) -> Result<()> {
 }
 
 /// Spreading is a preference, and a drain leaves everything on one node; this puts a shard and a gateway on each.
-async fn spread_over_both_nodes(stage: &Stage<'_>) -> Result<()> {
+pub async fn spread_over_both_nodes(stage: &Stage<'_>) -> Result<()> {
     let site = stage.site;
     let node_of = |pod: &Pod| pod.spec.as_ref().and_then(|spec| spec.node_name.clone()).unwrap_or_default();
     for component in ["shard", "gateway"] {

@@ -48,6 +48,7 @@ async fn the_invariants_hold_through_every_fault() -> Result<()> {
         let stage = Stage::set(site).await?;
         checker::churn_disturbs_no_other_model(&stage).await?;
         checker::privileges_are_least(&stage).await?;
+        checker::read_write_once_serves_both_nodes(&stage).await?;
 
         let (end, mut deck, mut rounds) = (Instant::now() + Duration::from_mins(minutes), Vec::new(), Vec::new());
         let inflict_all = async {

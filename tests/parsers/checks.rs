@@ -118,7 +118,7 @@ fn address(input: &[u8]) -> Option<()> {
 /// Another parser has to find nothing but the chosen model, and all else that was sent.
 fn request(input: &[u8]) -> Option<()> {
     let mut rest = input.to_vec();
-    gateway::sanitise_json(&mut rest, false).ok()?;
+    gateway::sanitise_json(&mut rest, false).ok().filter(|name| !name.is_empty())?;
     let sent = [br#"{"model":"chosen""#, &*rest].concat();
     // Like Ollama, this reads the first value and ignores what follows.
     let seen = serde_json::Deserializer::from_slice(&sent).into_iter::<BTreeMap<String, Value>>().next()?.ok();

@@ -19,3 +19,10 @@ fn every_sample_is_accepted_and_no_cut_or_changed_byte_breaks_a_parser() {
         }
     }
 }
+
+#[test]
+fn a_user_and_password_are_redacted_however_the_url_hides_them() {
+    for hidden in ["https://me:secret@sha256:1/a", "https:///me:secret@host/a", "https://\t/me:secret@host/a"] {
+        assert!(!modelshard::api::uri::redacted(hidden).contains("secret"), "{hidden}");
+    }
+}

@@ -105,7 +105,9 @@ async fn s3_is_signed_with_the_pods_identity_for_the_buckets_own_region() {
     let token = setup.files.join("identity-token");
     write(&token, "pod-token");
     let setup = setup.env("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE", token.to_str().unwrap());
-    let store = setup.env("AWS_CONTAINER_CREDENTIALS_FULL_URI", &identity).start().await;
+    let proxy = Stage::start().await;
+    let store =
+        setup.env("HTTP_PROXY", &proxy.url("")).env("AWS_CONTAINER_CREDENTIALS_FULL_URI", &identity).start().await;
     store.add("m", "s3://models/m.gguf").await;
     store.expect_weights("m", &gguf(1)).await;
     let call = &stage.calls("models/m.gguf")[0];
@@ -140,4 +142,13 @@ async fn a_cloud_storage_folder_is_listed_page_by_page_with_a_service_account_ke
     store.expect_weights("m", &gguf(1)).await;
     let token = stage.calls("models/bot/m.gguf")[0].header("authorization");
     assert!(token.starts_with("Bearer ey") && token.split('.').count() == 3, "{token}");
+}
+
+#[tokio::test]
+async fn a_busy_server_does_not_make_an_object_pass_for_a_folder() {
+    let stage = Stage::start().await;
+    stage.on("models/weights", |_| http::StatusCode::SERVICE_UNAVAILABLE);
+    let store = Setup::new().source(json!({"prefix": "gs://models/", "endpoint": stage.url("")})).start().await;
+    store.add("m", "gs://models/weights").await;
+    assert!(!store.expect_failure("m", "Unavailable", "503").await.permanent);
 }

@@ -6,7 +6,7 @@ metadata:
   annotations:
     helm.sh/resource-policy: keep
   labels:
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
   name: modelpools.modelshard.dev
 spec:
   group: modelshard.dev
@@ -537,7 +537,7 @@ metadata:
   annotations:
     helm.sh/resource-policy: keep
   labels:
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
   name: modelshards.modelshard.dev
 spec:
   group: modelshard.dev
@@ -666,6 +666,13 @@ spec:
                     ollamaVersion:
                       description: The version of its Ollama.
                       type: string
+                    sizing:
+                      description: >-
+                        The hash of the version and the settings that decide how much memory a model
+                        needs in this pod.
+                      nullable: true
+                      pattern: ^[0-9a-f]{24}$
+                      type: string
                     terminating:
                       description: >-
                         True once the pod has been told to stop. It serves on until its replacement
@@ -733,7 +740,7 @@ metadata:
   annotations:
     helm.sh/resource-policy: keep
   labels:
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
   name: trainedmodels.modelshard.dev
 spec:
   group: modelshard.dev

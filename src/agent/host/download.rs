@@ -1,22 +1,19 @@
 //! Files from the store: verified, atomic, and in constant memory, page cache included.
 
-use std::{
-    collections::HashMap,
-    io,
-    sync::{Arc, Weak},
-    time::Duration,
-};
+use std::{io, sync::Arc, time::Duration};
 
 use http::{StatusCode, header::CACHE_CONTROL};
-use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
-use tokio::{sync::Semaphore, time::timeout};
+use tokio::{
+    sync::{Mutex, Semaphore},
+    time::timeout,
+};
 use url::Url;
 
 use super::{Folder, draft::Draft, folder::uncache};
 use crate::{
-    api::{Blob, MIB, wire},
-    runtime::{self, retry::Backoff, token::Token},
+    api::{Blob, MIB, digest, wire},
+    runtime::{self, retry::Backoff, shared::SharedByKey, token::Token},
 };
 
 /// Files from this size up have lanes of their own, so that they hold up no small one.
@@ -47,18 +44,18 @@ pub struct Store {
     small: Arc<Semaphore>,
     large: Arc<Semaphore>,
     /// A lock for each file that is wanted now, so that it is downloaded once.
-    wanted: Mutex<HashMap<Blob, Weak<tokio::sync::Mutex<()>>>>,
+    wanted: SharedByKey<Blob, Mutex<()>>,
 }
 
 impl Store {
     pub fn new(url: Url, token: Token) -> reqwest::Result<Self> {
         let (small, large) = (Semaphore::new(LANES).into(), Semaphore::new(LANES).into());
-        Ok(Self { url, token, http: runtime::local_client()?, small, large, wanted: Mutex::default() })
+        Ok(Self { url, token, http: runtime::local_client()?, small, large, wanted: SharedByKey::default() })
     }
 
     /// Returns when the file is in the folder. Dropping the call leaves nothing behind.
     pub async fn fetch(&self, blob: &Blob, folder: &Folder) -> Result<(), Error> {
-        let lock = self.lock_for(blob);
+        let lock = self.wanted.get(blob.clone());
         let _only_download = lock.lock().await;
         if folder.has(blob) {
             return Ok(());
@@ -73,14 +70,6 @@ impl Store {
             }
         }
         self.download(blob, folder, doubted).await
-    }
-
-    fn lock_for(&self, blob: &Blob) -> Arc<tokio::sync::Mutex<()>> {
-        let mut wanted = self.wanted.lock();
-        wanted.retain(|_, lock| lock.strong_count() > 0);
-        let lock = wanted.get(blob).and_then(Weak::upgrade).unwrap_or_default();
-        wanted.insert(blob.clone(), Arc::downgrade(&lock));
-        lock
     }
 
     /// `doubted` has the store check its own copy first.
@@ -104,7 +93,7 @@ impl Store {
             size += chunk.len() as u64;
             draft.append(&chunk).await?;
         }
-        if size != blob.size || blob.digest != format!("sha256:{}", hex::encode(hash.finalize())) {
+        if size != blob.size || blob.digest != digest::of(hash) {
             return Err(Error::Corrupt(blob.digest.clone()));
         }
         let path = folder.file(blob);

@@ -20,6 +20,8 @@ pub struct Draft {
     path: TempPath,
     cached: Arc<File>,
     direct: Arc<File>,
+    /// Some file systems refuse, and then each block is flushed.
+    bypasses: bool,
     /// Where the cached tail starts.
     tail: u64,
     /// Where `filling` goes.
@@ -38,11 +40,9 @@ impl Draft {
     pub fn new(folder: &Path, size: u64) -> io::Result<Self> {
         let (cached, path) = NamedTempFile::new_in(folder)?.into_parts();
         let direct = File::options().write(true).open(&path)?;
-        // A file system that refuses this has no page cache to bypass.
-        #[cfg(target_os = "linux")]
-        let _ = rustix::fs::fcntl_setfl(&direct, rustix::fs::OFlags::DIRECT);
+        let bypasses = bypass_cache(&direct);
         let (cached, direct, tail) = (cached.into(), direct.into(), size.saturating_sub(CACHED_TAIL));
-        Ok(Self { path, cached, direct, tail, offset: 0, filling: Block::new(), writing: None })
+        Ok(Self { path, cached, direct, bypasses, tail, offset: 0, filling: Block::new(), writing: None })
     }
 
     pub async fn append(&mut self, mut bytes: &[u8]) -> io::Result<()> {
@@ -69,9 +69,13 @@ impl Draft {
         let emptied = self.written().await?.unwrap_or_else(Block::new);
         let (mut block, offset) = (mem::replace(&mut self.filling, emptied), self.offset);
         let file = if offset < self.tail { &self.direct } else { &self.cached }.clone();
+        let flush = offset < self.tail && !self.bypasses;
         self.offset += block.content().len() as u64;
         self.writing = Some(tokio::task::spawn_blocking(move || {
             file.write_all_at(block.content(), offset)?;
+            if flush {
+                file.sync_data()?;
+            }
             block.bytes.truncate(block.start);
             Ok(block)
         }));
@@ -81,6 +85,13 @@ impl Draft {
     async fn written(&mut self) -> io::Result<Option<Block>> {
         let Some(writing) = self.writing.take() else { return Ok(None) };
         writing.await?.map(Some)
+    }
+}
+
+fn bypass_cache(file: &File) -> bool {
+    cfg_select! {
+        target_os = "linux" => rustix::fs::fcntl_setfl(file, rustix::fs::OFlags::DIRECT).is_ok(),
+        _ => false,
     }
 }
 

@@ -19,12 +19,14 @@ use std::{
 use serde::Deserialize;
 
 use crate::{
-    api::{Blob, Entry, Id, Revision},
+    api::{Blob, Entry, Id, Revision, digest},
     runtime::ollama::{Create, MANIFESTS},
 };
 
 /// What makes a runner's id as long as a digest.
 const PADDING: &str = "0000000000000000000000000000000000000000";
+/// By default the kubelet evicts when under a tenth of its disk is free, or 15% of one that holds images too.
+const SPARE_PART: u64 = 6;
 const BLOBS: &str = "blobs";
 const FILES: &str = "modelshard/files";
 const PARKED: &str = "modelshard/parked";
@@ -55,7 +57,13 @@ impl Folder {
     }
 
     pub fn file(&self, blob: &Blob) -> PathBuf {
-        self.files().join(file_name(&blob.digest))
+        self.files().join(digest::file_name(&blob.digest))
+    }
+
+    /// The bytes by which the files may grow, or have to shrink, for the kubelet to evict no pod over the node's disk.
+    pub fn room(&self) -> Option<i64> {
+        let disk = rustix::fs::statvfs(&self.0).ok().filter(|disk| disk.f_blocks > 0)?;
+        Some((disk.f_bavail as i64 - (disk.f_blocks / SPARE_PART) as i64) * disk.f_frsize as i64)
     }
 
     pub fn has(&self, blob: &Blob) -> bool {
@@ -65,7 +73,7 @@ impl Folder {
     /// Puts the revision's files where Ollama looks for them, and says what to create it from.
     pub fn link(&self, revision: &Revision) -> io::Result<Create> {
         let link = |name: &str, blob: &Blob, digest: &str| {
-            let target = Path::new("..").join(FILES).join(file_name(&blob.digest));
+            let target = Path::new("..").join(FILES).join(digest::file_name(&blob.digest));
             match std::os::unix::fs::symlink(target, self.blob(digest)) {
                 Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error),
                 _ => Ok((format!("{name}.gguf"), digest.to_owned())),
@@ -151,13 +159,8 @@ impl Folder {
     }
 
     fn blob(&self, digest: &str) -> PathBuf {
-        self.0.join(BLOBS).join(file_name(digest))
+        self.0.join(BLOBS).join(digest::file_name(digest))
     }
-}
-
-/// `sha256-…`, and whatever else a list may hold for a digest stays one name inside the folder.
-fn file_name(digest: &str) -> String {
-    digest.replace(|letter: char| !letter.is_ascii_alphanumeric(), "-")
 }
 
 fn children(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {

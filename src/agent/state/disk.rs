@@ -9,10 +9,19 @@ use super::{
 use crate::api::Blob;
 
 impl State {
+    pub fn set_disk_room(&mut self, room: Option<i64>) {
+        self.disk_room = room;
+    }
+
+    /// However full the node's disk is, a pod may keep as many files as its memory would hold.
+    fn disk_limit(&self, disk: &Disk) -> u64 {
+        let affordable = self.disk_room.map_or(u64::MAX, |room| disk.bytes.saturating_add_signed(room));
+        self.limits.disk.min(affordable.max(self.limits.capacity))
+    }
     /// Removes dropped models, and while the disk is over its limit, the files of the least wanted.
     pub(super) fn discard(&mut self, steps: &mut Vec<Step>) {
         let mut disk = Disk::of(self.models());
-        let mut candidates = Vec::new();
+        let (limit, mut candidates) = (self.disk_limit(&disk), Vec::new());
         for (&id, runner) in &self.runners {
             // Only a manifest can unload a runner, so its last one stays for as long as it runs.
             let down = runner.phase == Phase::Down;
@@ -27,7 +36,7 @@ impl State {
         candidates.sort_by_key(|&(order, ..)| order);
         let mut chosen = Vec::new();
         for (_, id, model) in candidates {
-            if model.listed() && disk.bytes <= self.limits.disk {
+            if model.listed() && disk.bytes <= limit {
                 break;
             }
             steps.push(Step::Discard { revision: model.revision.clone(), files: disk.remove(model) });
@@ -64,7 +73,7 @@ impl State {
     pub(super) fn worth_fetching(&self) -> impl Iterator<Item = &Model> {
         let disk = Disk::of(self.models());
         let absent = self.models().filter(|it| it.listed() && it.stage == Stage::Listed && it.trouble.is_none());
-        absent.filter(move |model| disk.bytes + disk.lacks(model) <= self.limits.disk)
+        absent.filter(move |model| disk.bytes + disk.lacks(model) <= self.disk_limit(&disk))
     }
 }
 

@@ -63,6 +63,8 @@ pub struct State {
     closed: bool,
     /// What Ollama's container has left, if that is known.
     headroom: Option<u64>,
+    /// By how much the files may grow before the node is short of disk, if that is known.
+    disk_room: Option<i64>,
     demand: Demand,
     /// The number of the latest ticket.
     issued: u64,
@@ -86,6 +88,7 @@ impl State {
             ollama_seen: false,
             closed: false,
             headroom: None,
+            disk_room: None,
             demand: Demand::default(),
             issued: 0,
             tickets: 0,
@@ -102,6 +105,7 @@ impl State {
         }
         let replaced = entries.iter().filter(|entry| entry.leaving == Some(Leaving::Replaced));
         let replaced: Vec<_> = replaced.map(|entry| &entry.model_name).collect();
+        // The rest of the pool's settings change little of what the agent works out, and nothing of a booking.
         let serving = Serving { parallel: self.limits.parallel, ..Serving::default() };
         for entry in entries {
             let Some(revision) = &entry.revision else { continue };

@@ -61,7 +61,7 @@ impl State {
         self.tickets += 1;
         model.tickets += 1;
         model.waiting.insert(self.issued, Waiter { need, waker: Waker::noop().clone() });
-        let cold = !model.installed() || runner.phase != Phase::Up;
+        let cold = !model.installed() || runner.phase != Phase::Up || runner.last_ticket.is_some();
         if need == Need::Runner {
             self.demand.record(&mut runner.score);
             self.demand.rescale(self.runners.values_mut().map(|runner| &mut runner.score));

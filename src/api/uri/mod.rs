@@ -93,9 +93,17 @@ impl std::str::FromStr for Uri {
 /// A URI without the parts that may be secret: its query, fragment, user and password.
 pub fn redacted(text: &str) -> String {
     let text = text.split(['?', '#']).next().unwrap_or_default();
+    // The URL standard finds a user behind extra slashes, backslashes and tabs too.
+    if let Ok(mut url) = Url::parse(text)
+        && url.is_special()
+        && url.authority().contains('@')
+    {
+        let _ = (url.set_username(""), url.set_password(None));
+        return url.into();
+    }
     let Some((scheme, rest)) = text.split_once("://") else { return text.into() };
     let authority = rest.split('/').next().unwrap_or_default();
-    let user = authority.rfind('@').filter(|_| !authority.contains("@sha256:"));
+    let user = authority.rfind('@').filter(|_| scheme.starts_with("http") || !authority.contains("@sha256:"));
     format!("{scheme}://{}", user.map_or(rest, |at| &rest[at + 1..]))
 }
 

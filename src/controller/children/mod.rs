@@ -112,6 +112,7 @@ impl Children {
         pool: &ModelPool,
         children: Vec<Child>,
     ) -> Vec<Problem> {
+        let is_new = !view.children.keys().any(|(kind, _)| *kind == ChildKind::Deployment);
         let differing = children.into_iter().filter_map(|child| {
             let Some(live) = view.children.get(&child.key()) else { return Some((child, false)) };
             let state = (child.checksum, live.version.clone());
@@ -125,8 +126,11 @@ impl Children {
             tracing::info!(pool = pool.name_any(), kind = ?child.kind, name = child.name, difference, "applying");
             Some((child, true))
         });
-        let writes = differing
-            .map(|(child, known)| async move { (writer.in_turn(apply(writer, pool, &child, known)).await, child) });
+        let writes = differing.map(|(child, known)| async move {
+            let write = apply(writer, pool, &child, known);
+            // A pool that runs never waits behind new ones: it writes no status meanwhile.
+            (if is_new { writer.in_turn(write).await } else { write.await }, child)
+        });
         let results: Vec<_> =
             stream::iter(writes.collect::<Vec<_>>()).buffer_unordered(CONCURRENT_WRITES).collect().await;
         let mut problems = Vec::new();

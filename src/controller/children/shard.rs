@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     api::{ModelPool, ModelShard, ModelShardSpec, Quantity},
-    sizing::{AGENT_MEMORY, OLLAMA_ENV},
+    sizing::{AGENT_MEMORY, OLLAMA_ENV, Serving},
 };
 
 const HOME: &str = "/var/lib/modelshard";
@@ -33,6 +33,7 @@ pub fn children(pool: &ModelPool, shard: &ModelShard, size: &ModelShardSpec, ima
         .env("OLLAMA_NUM_PARALLEL", parallel)
         .env("MODELSHARD_SHARD", &name)
         .env("MODELSHARD_CAPACITY", size.capacity)
+        .env("MODELSHARD_SIZING", Serving::of(&pool.spec).fingerprint())
         .env("MODELSHARD_THREADS", settings.threads())
         .env("MODELSHARD_DRAIN_SECONDS", settings.drain_seconds)
         .env("MODELSHARD_STORE_URL", store::url(pool))

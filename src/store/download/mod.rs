@@ -4,16 +4,11 @@ mod body;
 mod lanes;
 mod partial;
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Weak, atomic::Ordering::Relaxed},
-    time::Duration,
-};
+use std::{sync::atomic::Ordering::Relaxed, time::Duration};
 
 use body::Body;
 use futures::TryStreamExt;
 use lanes::{Lanes, Seat};
-use parking_lot::Mutex;
 use partial::Partial;
 use prometheus_client::metrics::counter::Counter;
 
@@ -25,6 +20,7 @@ use super::{
 };
 use crate::{
     api::{Blob, Id, Prompting},
+    runtime::shared::SharedByKey,
     sizing::gguf,
 };
 
@@ -33,7 +29,7 @@ const RESUME_PAUSE: Duration = Duration::from_millis(100);
 
 pub struct Downloads {
     volume: Volume,
-    transfers: Mutex<HashMap<Id, Weak<Transfer>>>,
+    transfers: SharedByKey<Id, Transfer>,
     lanes: Lanes,
     downloaded_bytes: Counter,
 }
@@ -47,7 +43,7 @@ pub enum Expect {
 
 impl Downloads {
     pub fn new(volume: Volume, downloaded_bytes: Counter) -> Self {
-        Self { volume, transfers: Mutex::default(), lanes: Lanes::new(), downloaded_bytes }
+        Self { volume, transfers: SharedByKey::default(), lanes: Lanes::new(), downloaded_bytes }
     }
 
     /// The file's blob, which `trail` then holds. A new value of `refresh` takes no server's word that a file is
@@ -64,7 +60,7 @@ impl Downloads {
             Identity::Version(version) => *version,
             Identity::Address(address) => Id::of(&(address, refresh)),
         };
-        let transfer = self.transfer(key);
+        let transfer = self.transfers.get(key);
         trail.follow(transfer.clone());
         let _turn = transfer.turn.lock().await;
         let (blob, hold) = if let Some(known) = self.known(file, key).await? {
@@ -75,14 +71,6 @@ impl Downloads {
         };
         trail.keep(hold);
         Ok(blob)
-    }
-
-    fn transfer(&self, key: Id) -> Arc<Transfer> {
-        let mut transfers = self.transfers.lock();
-        transfers.retain(|_, transfer| transfer.strong_count() > 0);
-        let transfer = transfers.get(&key).and_then(Weak::upgrade).unwrap_or_default();
-        transfers.insert(key, Arc::downgrade(&transfer));
-        transfer
     }
 
     async fn known(&self, file: &Remote, key: Id) -> Result<Option<(Blob, Hold)>, Error> {
@@ -193,9 +181,7 @@ impl Download<'_> {
         let validator = partial.validator.as_deref().filter(|_| !matches!(self.file.identity, Identity::Digest(_)));
         let mut size = self.file.size;
         loop {
-            if let Some(size) = size {
-                self.make_way(size, partial).await?;
-            }
+            self.make_way(size.unwrap_or(0), partial).await?;
             let body = Body::open(&self.file.origin, offset, validator).await?;
             size = size.or(body.total);
             // A connection would not survive a long wait, so it is opened again afterwards.

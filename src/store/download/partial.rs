@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 use tokio::io::AsyncWriteExt;
 
 use crate::{
-    api::Blob,
+    api::{Blob, digest},
     store::{
         Error,
         volume::{self, Hold, Volume, blocking},
@@ -63,7 +63,7 @@ impl Partial {
 
     /// What has been written so far.
     pub fn blob(&self) -> Blob {
-        Blob { digest: volume::digest_of(self.hash.clone()), size: self.length }
+        Blob { digest: digest::of(self.hash.clone()), size: self.length }
     }
 
     pub async fn commit(&mut self, volume: &Volume) -> io::Result<Hold> {

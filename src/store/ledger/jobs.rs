@@ -25,6 +25,8 @@ const QUICK: Duration = Duration::from_secs(2);
 /// Each takes some tens of kilobytes, and perhaps a socket.
 const MOST_AT_ONCE: usize = 256;
 const PROGRESS_EVERY: Duration = Duration::from_secs(5);
+/// Each model that shows a download costs a write each time, so of many on one source only these do.
+const SHOWN_TO: usize = 16;
 /// How often running attempts are looked at.
 const TICK: Duration = Duration::from_millis(250);
 const FIRST_RETRY: Duration = Duration::from_secs(1);
@@ -179,7 +181,7 @@ impl Jobs {
             }
             let Some(text) = run.trail.progress() else { continue };
             if run.shown.replace((now, text.clone())).is_none_or(|(_, before)| before != text) {
-                news.extend(job.members.iter().take(QUICK_AT_ONCE).map(|name| (name.clone(), text.clone())));
+                news.extend(job.members.iter().take(SHOWN_TO).map(|name| (name.clone(), text.clone())));
             }
         }
         news

@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use kube::ResourceExt;
-
 use super::{jobs::Goal, pace::Priority};
 use crate::{
     api::{Content, Failure, Id, TrainedModel},
@@ -63,7 +61,7 @@ impl Seen {
         let current = artifact.filter(|artifact| artifact.source == source);
         let blobs = artifact.iter().flat_map(|artifact| &artifact.content).flat_map(Content::blobs);
         Self {
-            version: model.resource_version().and_then(|version| version.parse().ok()).unwrap_or(0),
+            version: crate::runtime::watch::version(model),
             source,
             request: Request::of(model).into(),
             blobs: blobs.map(|blob| holds.hold(&blob.digest)).collect(),

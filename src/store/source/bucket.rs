@@ -49,9 +49,7 @@ impl Bucket {
     pub async fn locate(&self, at: &Location, wish: Wish<'_>) -> Result<Located, Error> {
         // Reading one object takes no right to list.
         let url = self.object(&at.path);
-        let exists =
-            async || self.site.send(Method::HEAD, &url, HeaderMap::new()).await.is_ok_and(|head| is_file(&head));
-        if uri::is_gguf(&at.path) || !at.path.is_empty() && exists().await {
+        if uri::is_gguf(&at.path) || !at.path.is_empty() && self.is_file(&url).await? {
             return Ok(Located::file(Remote::at(self.site.clone(), url)));
         }
         let folder = format!("{}://{}/{}", self.scheme, at.root, at.path);
@@ -67,6 +65,14 @@ impl Bucket {
             })
         };
         Located::among(&folder, self.list(&prefix, &folder).await?.into_iter().filter_map(remote).collect(), wish)
+    }
+
+    /// Some servers show a folder as an empty object.
+    async fn is_file(&self, url: &Url) -> Result<bool, Error> {
+        match answer::success(url, self.site.send(Method::HEAD, url, HeaderMap::new()).await?) {
+            Err(error @ Error::Unavailable { .. }) => Err(error),
+            head => Ok(head.is_ok_and(|head| answer::extent(&head).1 > Some(0))),
+        }
     }
 
     async fn list(&self, prefix: &str, folder: &str) -> Result<Vec<Object>, Error> {
@@ -92,9 +98,4 @@ impl Bucket {
     fn object(&self, key: &str) -> Url {
         web::join(&self.url, key.split('/'))
     }
-}
-
-/// Some servers show a folder as an empty object.
-fn is_file(head: &reqwest::Response) -> bool {
-    head.status().is_success() && answer::extent(head).1 > Some(0)
 }

@@ -3,15 +3,17 @@
 //! The pod's workload identity is used only under a prefix that the pool lists. Otherwise a model's author could
 //! read every bucket that the identity can.
 
-use std::{collections::HashMap, env, sync::Arc};
+use std::{collections::HashMap, env, sync::Arc, time::Duration};
 
 use http::{HeaderMap, Method};
 use object_store::{
-    StaticCredentialProvider,
+    ClientOptions, StaticCredentialProvider,
     aws::{AmazonS3Builder, AwsCredential, AwsCredentialProvider},
+    client::{HttpClient, HttpConnector},
     gcp::{GcpCredentialProvider, GoogleCloudStorageBuilder},
 };
 use parking_lot::Mutex;
+use reqwest::{NoProxy, Proxy};
 
 use super::{Grant, bucket::Bucket};
 use crate::{
@@ -26,6 +28,8 @@ use crate::{
 /// library would go on to ask for the node's credentials.
 const AWS_IDENTITY_VARIABLES: [&str; 3] =
     ["AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_CONTAINER_CREDENTIALS_FULL_URI", "AWS_ACCESS_KEY_ID"];
+
+const IDENTITY_PATIENCE: Duration = Duration::from_secs(10);
 
 /// Providers are kept, since each caches the short-lived token that it gets.
 #[derive(Default)]
@@ -81,7 +85,8 @@ impl Identities {
             {
                 let mut kept = self.aws.lock();
                 if kept.is_none() {
-                    let store = AmazonS3Builder::from_env().with_bucket_name("any").build();
+                    let store =
+                        AmazonS3Builder::from_env().with_http_connector(NodeDirectly).with_bucket_name("any").build();
                     *kept = Some(store.map_err(|_| invalid("the store's AWS_ variables"))?.credentials().clone());
                 }
                 Ok(kept.clone())
@@ -99,8 +104,29 @@ impl Identities {
         let builder = key.map_or_else(GoogleCloudStorageBuilder::from_env, |key| {
             GoogleCloudStorageBuilder::new().with_service_account_key(key)
         });
-        let store = builder.with_bucket_name("any").build().map_err(|_| invalid("the Google credentials"))?;
+        let store = builder
+            .with_http_connector(NodeDirectly)
+            .with_bucket_name("any")
+            .build()
+            .map_err(|_| invalid("the Google credentials"))?;
         Ok(kept.entry(fingerprint).or_insert(store.credentials().clone()).clone())
+    }
+}
+
+/// Only HTTPS goes through a proxy. Plain HTTP is for the node's own identity service, and may carry the pod's token.
+#[derive(Debug)]
+struct NodeDirectly;
+
+impl HttpConnector for NodeDirectly {
+    fn connect(&self, _: &ClientOptions) -> object_store::Result<HttpClient> {
+        let client = || {
+            let mut builder = reqwest::Client::builder().no_proxy().timeout(IDENTITY_PATIENCE);
+            if let Some(proxy) = ["HTTPS_PROXY", "https_proxy"].iter().flat_map(env::var).find(|url| !url.is_empty()) {
+                builder = builder.proxy(Proxy::https(proxy)?.no_proxy(NoProxy::from_env()));
+            }
+            builder.build().map(HttpClient::new)
+        };
+        client().map_err(|error| object_store::Error::Generic { store: "identity", source: error.into() })
     }
 }
 

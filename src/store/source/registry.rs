@@ -12,7 +12,6 @@ use crate::{
     store::{
         Error,
         manifest::{Descriptor, Manifest, Setting},
-        volume::digest_of,
         web::{self, Class, Site, answer, auth::Auth},
     },
 };
@@ -66,11 +65,16 @@ impl<'a> Repository<'a> {
         let named = |layer: &Descriptor| Some(Remote { name: file_name(&layer.annotations)?.into(), ..remote(layer) });
         let files: Vec<Remote> = manifest.layers.iter().filter_map(named).collect();
         let label = format!("{}://{}/{}", self.uri.scheme, self.uri.host, self.uri.repository);
-        Located::among(&label, files, wish).map_err(|_| {
-            Error::NotAModel(format!(
+        let has_gguf = files.iter().any(|file| crate::api::uri::is_gguf(&file.name));
+        Located::among(&label, files, wish).map_err(|error| match error {
+            Error::Ambiguous(_) => {
+                Error::Ambiguous(format!("{label} holds several GGUF files; push each under a tag of its own"))
+            }
+            Error::NotAModel(_) if has_gguf => error,
+            _ => Error::NotAModel(format!(
                 "{label} is no Ollama model, nor an artifact with one GGUF file or a safetensors folder as plain \
                 layers; push one with ollama push, or with oras push and the files' names"
-            ))
+            )),
         })
     }
 
@@ -85,7 +89,7 @@ impl<'a> Repository<'a> {
         let url = self.route("manifests", reference);
         let accept = HeaderMap::from_iter([(ACCEPT, HeaderValue::from_static(MANIFEST_TYPES))]);
         let body = answer::document(&url, self.site.get(&url, accept).await?).await?;
-        if uri::is_digest(reference) && reference != digest_of(Sha256::new_with_prefix(&body)) {
+        if uri::is_digest(reference) && reference != crate::api::digest::of(Sha256::new_with_prefix(&body)) {
             return Err(Error::DigestMismatch(uri::redacted(url.as_str())));
         }
         Manifest::parse(&body).ok_or_else(|| answer::unexpected(&url, "a manifest with SHA-256 digests"))

@@ -29,7 +29,10 @@ pub use sweep::Swept;
 
 use super::Error;
 use crate::{
-    api::{Blob, Id, Prompting},
+    api::{
+        Blob, Id, Prompting,
+        digest::{self, file_name},
+    },
     sizing::gguf,
 };
 
@@ -120,7 +123,7 @@ impl Volume {
     /// Removes the blob if its bytes do not have its digest.
     pub fn verify(&self, digest: &str) -> io::Result<()> {
         let Ok(file) = File::open(self.blob_path(digest)) else { return Ok(()) };
-        if !hash(file).is_ok_and(|hash| digest_of(hash) == digest) {
+        if !hash(file).is_ok_and(|hash| digest::of(hash) == digest) {
             tracing::warn!(digest, "removing a damaged blob");
             remove(&self.blob_path(digest))?;
         }
@@ -163,15 +166,6 @@ impl Volume {
 
 fn read_note(path: &Path) -> Option<Note> {
     serde_json::from_slice(&fs::read(path).ok()?).ok()
-}
-
-/// A blob's name on disk, here and in Ollama's folder.
-pub fn file_name(digest: &str) -> String {
-    digest.replace(':', "-")
-}
-
-pub fn digest_of(hash: Sha256) -> String {
-    format!("sha256:{}", hex::encode(hash.finalize()))
 }
 
 pub fn hash(mut file: impl Read) -> io::Result<Sha256> {

@@ -7,8 +7,8 @@ use std::{
     sync::atomic::Ordering::Relaxed,
 };
 
-use super::{BLOBS, Hold, NOTES, PARTIAL, UNFLUSHED, Volume, file_name, names_in, read_note, remove};
-use crate::api::uri;
+use super::{BLOBS, Hold, NOTES, PARTIAL, UNFLUSHED, Volume, names_in, read_note, remove};
+use crate::api::{digest::file_name, uri};
 
 #[derive(Debug, Default)]
 pub struct Swept {
@@ -88,12 +88,12 @@ mod tests {
     use sha2::{Digest, Sha256};
 
     use super::*;
-    use crate::{api::Id, store::volume::digest_of};
+    use crate::api::{Id, digest};
 
     fn add(volume: &Volume, bytes: &str) -> Hold {
         let partial = volume.partial_path(Id::of(&bytes));
         fs::write(&partial, bytes).unwrap();
-        volume.commit(&partial, &digest_of(Sha256::new_with_prefix(bytes))).unwrap()
+        volume.commit(&partial, &digest::of(Sha256::new_with_prefix(bytes))).unwrap()
     }
 
     #[test]
