@@ -82,7 +82,8 @@ impl Survey {
         let children = ListParams::default().labels(&only.map_or(names::POOL_LABEL.into(), names::children_of));
         let (pools, mut models, mut shards, config_maps) = tokio::try_join!(
             list::<ModelPool>(scope.api(client), fields(only.map(|name| format!("metadata.name={name}")))),
-            list::<TrainedModel>(scope.api(client), fields(only.map(names::models_of))),
+            // From the API server's cache, which is a moment behind at most and spares it decoding every model.
+            list::<TrainedModel>(scope.api(client), fields(only.map(names::models_of)).match_any()),
             list::<ModelShard>(scope.api(client), children.clone()),
             list::<ConfigMap>(scope.api(client), children),
         )?;
@@ -134,7 +135,9 @@ pub async fn list<K>(api: Api<K>, params: ListParams) -> anyhow::Result<Vec<K>>
 where
     K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned,
 {
-    let (mut params, mut items) = (params.limit(PAGE), Vec::new());
+    // The cache has no pages.
+    let limit = params.resource_version.is_none().then_some(PAGE);
+    let (mut params, mut items) = (ListParams { limit, ..params }, Vec::new());
     loop {
         let page = match api.list(&params).await {
             Err(kube::Error::Api(status)) if status.is_not_found() => return Err(not_installed()),

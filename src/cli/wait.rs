@@ -3,15 +3,17 @@
 use std::time::Duration;
 
 use jiff::SignedDuration;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use super::{
     Exit, describe,
     output::{self, Progress},
 };
+use crate::runtime::retry::Backoff;
 
-/// Feels prompt, and costs the API server a few reads of single objects.
-const PAUSE: Duration = Duration::from_millis(400);
+/// Much is over at once. Each look costs the API server a few reads of single objects.
+const FIRST_PAUSE: Duration = Duration::from_millis(20);
+const LONGEST_PAUSE: Duration = Duration::from_millis(400);
 
 #[derive(Clone, Copy, Debug, clap::Args)]
 pub struct Wait {
@@ -49,6 +51,7 @@ impl Wait {
             return Ok(Exit::Done);
         }
         let (progress, mut last) = (Progress::start(), String::from("the API server has not answered"));
+        let mut backoff = Backoff::new(FIRST_PAUSE, LONGEST_PAUSE);
         let outcome = timeout(self.timeout, async {
             loop {
                 last = match look().await {
@@ -58,7 +61,7 @@ impl Wait {
                     end => return end,
                 };
                 progress.set(&last);
-                sleep(PAUSE).await;
+                backoff.pause().await;
             }
         })
         .await;

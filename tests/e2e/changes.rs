@@ -141,11 +141,9 @@ async fn ready_is_right_again_after_the_controller_and_a_shard_pod_die_together(
                 .is_ok_and(|used| used == "3")
         })
         .await;
-        let leader =
-            ["-n", CONTROLLER_NAMESPACE, "get", "lease/modelshard-controller", "-o=jsonpath={.spec.holderIdentity}"];
-        let leader = site.cluster.kubectl(&leader).await?;
-        let leader = leader.split('_').next().context("no leader")?;
-        site.cluster.kubectl(&["-n", CONTROLLER_NAMESPACE, "delete", "pod", leader, "--force"]).await?;
+        site.cluster
+            .kubectl(&["-n", CONTROLLER_NAMESPACE, "delete", "pod", &site.leader().await?.0, "--force"])
+            .await?;
         site.kubectl(&["delete", "pod", &old[0], "--force"]).await?;
         site.until_ready_is("bot", "down", |ready| !ready.holds()).await;
 

@@ -157,6 +157,14 @@ impl Site {
         Ok(self.api::<Pod>().list(&ListParams::default().labels(&selector)).await?.items)
     }
 
+    /// The name of the pod that leads, and what tells this term from any other.
+    pub async fn leader(&self) -> Result<(String, String)> {
+        let get =
+            ["-n", CONTROLLER_NAMESPACE, "get", "lease/modelshard-controller", "-o=jsonpath={.spec.holderIdentity}"];
+        let identity = self.cluster.kubectl(&get).await?;
+        Ok((identity.split('_').next().context("nobody leads")?.into(), identity))
+    }
+
     /// The pool's endpoint.
     pub async fn gateway(&self) -> Result<&str> {
         let url = async || self.cluster.service_url(&self.namespace, &names::gateway(POOL), names::GATEWAY_PORT).await;

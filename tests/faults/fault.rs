@@ -47,6 +47,9 @@ const CUT: Duration = Duration::from_mins(1);
 /// The kubelet waits ever longer to restart a container that keeps dying, up to five minutes.
 const RESTART: Duration = Duration::from_mins(6);
 
+/// That of no other model.
+const MARKER_SEED: u64 = 99;
+
 impl Fault {
     pub const ALL: [Self; 15] = [
         Self::KillLeader,
@@ -79,7 +82,7 @@ impl Fault {
         let (site, shard) = (stage.site, names::shard("default", random.u32(..2)));
         let pod = match self {
             Self::KillLeader => {
-                let leader = stage.leader().await?.0;
+                let leader = site.leader().await?.0;
                 stage.controllers().await?.into_iter().find(|pod| pod.name_any() == leader).context("no leader")?
             }
             Self::KillStore => site.pods("store").await?.remove(0),
@@ -94,9 +97,9 @@ impl Fault {
         let mut over = start;
         match self {
             Self::KillLeader => {
-                let term = stage.leader().await?.1;
+                let term = site.leader().await?.1;
                 blow = kill(&pod, "controller").await?;
-                eventually("another leads", async || stage.leader().await.is_ok_and(|(_, now)| now != term)).await;
+                eventually("another leads", async || site.leader().await.is_ok_and(|(_, now)| now != term)).await;
             }
             Self::KillStore => blow = kill(&pod, "store").await?,
             Self::KillGateway => blow = kill(&pod, "gateway").await?,
@@ -117,6 +120,7 @@ impl Fault {
                 tokio::time::sleep(CUT).await;
                 site.cluster.connect_node("node2", true)?;
                 over = Instant::now();
+                until_gateways_follow(stage).await?;
             }
             Self::DrainNode => {
                 let node = format!("node{}", random.u8(1..=2));
@@ -170,6 +174,18 @@ async fn kill(pod: &Pod, role: &str) -> Result<Range<Instant>> {
     let blow = start..Instant::now();
     within(RESTART, "it runs again", async || processes::of(pod, role).iter().any(|pid| !before.contains(pid))).await?;
     Ok(blow)
+}
+
+/// Waits until every gateway has routes to a model that did not exist a moment ago.
+async fn until_gateways_follow(stage: &Stage<'_>) -> Result<()> {
+    let (site, name) = (stage.site, format!("marker-{}", fastrand::u32(..)));
+    site.apply_model(&name, &site.publish(MARKER_SEED)?).await?;
+    for pod in site.pods("gateway").await? {
+        let address = pod.status.and_then(|status| status.pod_ip).context("no address")?;
+        let url = format!("http://{address}:{}", names::GATEWAY_PORT);
+        eventually("the gateway serves it", async || lab::gguf::signature(&url, &name).await).await;
+    }
+    site.kubectl(&["delete", "tm", &name]).await.map(drop)
 }
 
 async fn pod_of(stage: &Stage<'_>, shard: &str) -> Result<Pod> {

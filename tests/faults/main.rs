@@ -96,13 +96,17 @@ fn report(rounds: &[Round]) {
 fn only_requests_in_flight_failed(rounds: &[Round], tally: &Tally) -> Result<()> {
     let (mut in_flight, mut unconnected, mut unexcused) = (0, 0, Vec::new());
     for failure in &tally.failures {
-        let last = rounds.iter().rfind(|round| round.blow.start <= failure.ended);
+        // A request that hangs may end after the next fault has begun.
+        let [first, last] = [failure.sent, failure.ended].map(|at| rounds.iter().rfind(|round| round.blow.start <= at));
+        let met = || first.into_iter().chain(last);
         let never_connected = failure.error.downcast_ref().is_some_and(reqwest::Error::is_connect);
-        match last {
-            Some(round) if round.fault.takes_a_gateway() && never_connected => unconnected += 1,
-            Some(round) if round.fault.breaks_requests() && failure.sent <= round.blow.end => in_flight += 1,
-            _ => unexcused
-                .push((last.map(|round| (round.fault, failure.sent.duration_since(round.blow.end))), &failure.error)),
+        if never_connected && met().any(|round| round.fault.takes_a_gateway()) {
+            unconnected += 1;
+        } else if met().any(|round| round.fault.breaks_requests() && failure.sent <= round.blow.end) {
+            in_flight += 1;
+        } else {
+            let number = rounds.iter().filter(|round| round.blow.start <= failure.ended).count();
+            unexcused.push(format!("after fault {number}: {:#}", failure.error));
         }
     }
     println!("{} answered, {in_flight} lost in flight, {unconnected} never reached a gateway", tally.answered);

@@ -91,14 +91,6 @@ impl<'a> Stage<'a> {
         Ok(pods.list(&ListParams::default()).await?.items)
     }
 
-    /// The name of the pod that leads, and what tells this term from any other.
-    pub async fn leader(&self) -> Result<(String, String)> {
-        let get =
-            ["-n", CONTROLLER_NAMESPACE, "get", "lease/modelshard-controller", "-o=jsonpath={.spec.holderIdentity}"];
-        let identity = self.site.cluster.kubectl(&get).await?;
-        Ok((identity.split('_').next().context("nobody leads")?.into(), identity))
-    }
-
     /// Waits until every pod is ready, the pool says so too, and every shard pod serves the steady models.
     pub async fn until_whole(&self) {
         let whole = lab::within(Duration::from_mins(6), "the pool is whole", async || {
