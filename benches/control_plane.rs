@@ -16,10 +16,10 @@ use std::{
 use anyhow::{Context, Result};
 use fixture::{Fixture, POOL};
 use futures::{Stream, StreamExt, TryStreamExt, stream};
-use k8s_openapi::api::core::v1::ConfigMap;
+use k8s_openapi::api::{apps::v1::Deployment, core::v1::ConfigMap};
 use kube::{
     Api, ResourceExt,
-    api::PostParams,
+    api::{ListParams, PostParams},
     runtime::{WatchStreamExt, watcher},
 };
 use lab::{ControlPlane, FileServer, Process, Scratch, Signal, gguf::Model};
@@ -82,8 +82,16 @@ async fn many_pools() -> Result<()> {
         fixture.lists().await.is_ok_and(|it| it.values().flatten().count() == 1001)
     })
     .await;
-    let resident = controller.resident_bytes()? / MIB;
-    println!("200 pools: created in {created:.1?}, placed in {:.1?}, {resident} MiB resident", start.elapsed());
+    let (placed, deployments) = (start.elapsed(), fixture.api::<Deployment>());
+    lab::eventually("all have their Deployments", async || {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        deployments.list_metadata(&ListParams::default().match_any()).await.is_ok_and(|all| all.items.len() >= 3 * 200)
+    })
+    .await;
+    let (whole, resident) = (start.elapsed(), controller.resident_bytes()? / MIB);
+    println!(
+        "200 pools: created in {created:.1?}, placed in {placed:.1?}, whole in {whole:.1?}, {resident} MiB resident"
+    );
     Ok(())
 }
 

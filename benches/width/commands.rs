@@ -18,9 +18,7 @@ const MODELS: [u32; 2] = [100, 1000];
 const BASES: u32 = 10;
 const MODELSHARD: &str = env!("CARGO_BIN_EXE_modelshard");
 /// Run three times each.
-const READING: [&str; 17] = [
-    "kubectl apply -f twenty.json",
-    "kubectl apply --validate=false -f twenty.json",
+const READING: [&str; 15] = [
     "kubectl get tm",
     "kubectl get tm -o json",
     "modelshard status",
@@ -53,8 +51,8 @@ pub async fn measure(site: &Site) -> Result<()> {
         write_manifests(site, count)?;
         let mut cells = Vec::new();
         let mut note = |name: &str, time: f64| cells.push((name.into(), format!("{time:.0} ms")));
-        let applied = milliseconds(run(site, "kubectl apply --validate=false -f models.json")).await?;
-        note("`kubectl apply --validate=false`", applied);
+        let applied = milliseconds(run(site, "kubectl apply -f models.json")).await?;
+        note("`kubectl apply`", applied);
         note("The same, until all are ready", applied + milliseconds(until_ready(site, count)).await?);
         for line in READING {
             note(&format!("`{line}`"), thrice(async || run(site, line).await).await?);
@@ -88,7 +86,7 @@ fn write_manifests(site: &Site, count: u32) -> Result<()> {
         let spec = json!({"image": format!("bot:{index}")});
         theirs.push(json!({"apiVersion": "ollama.ayaka.io/v1", "kind": "Model", "metadata": metadata, "spec": spec}));
     }
-    for (file, items) in [("twenty.json", ours[..20].to_vec()), ("models.json", ours), ("theirs.json", theirs)] {
+    for (file, items) in [("models.json", ours), ("theirs.json", theirs)] {
         fs::write(site.folder.join(file), json!({"apiVersion": "v1", "kind": "List", "items": items}).to_string())?;
     }
     Ok(())

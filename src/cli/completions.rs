@@ -70,7 +70,7 @@ async fn live_names(target: &Target, value_name: &str) -> Option<Vec<String>> {
         api: Api<K>,
     ) -> Option<Vec<String>> {
         Some(
-            api.list_metadata(&ListParams::default())
+            api.list_metadata(&ListParams::default().match_any())
                 .await
                 .ok()?
                 .iter()

@@ -27,6 +27,7 @@ use std::{net::SocketAddr, sync::Arc, time::Duration};
 use anyhow::{Context as _, ensure};
 use kube::{Client, ResourceExt};
 use prometheus_client::registry::Registry;
+use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use self::{leader::Election, metrics::Metrics, writer::Writer};
@@ -51,11 +52,15 @@ pub struct Args {
     pub admin_listen: Option<SocketAddr>,
 }
 
+/// So that hundreds at once leave the API server room for lists and statuses, and open no thousands of connections.
+const NEW_POOLS_AT_ONCE: usize = 4;
+
 /// What all pools' workers share.
 struct Context {
     image: String,
     writer: Writer,
     metrics: Metrics,
+    new_pool_turns: Semaphore,
 }
 
 pub async fn run(args: Args, shutdown: CancellationToken) -> anyhow::Result<()> {
@@ -73,7 +78,12 @@ pub async fn run(args: Args, shutdown: CancellationToken) -> anyhow::Result<()> 
     while let Some(term) = shutdown.run_until_cancelled(election.win()).await {
         metrics.leader.set(1);
         let writer = Writer::new(client.clone(), term.clone(), metrics.clone());
-        let context = Arc::new(Context { image: args.image.clone(), writer, metrics: metrics.clone() });
+        let context = Arc::new(Context {
+            image: args.image.clone(),
+            writer,
+            metrics: metrics.clone(),
+            new_pool_turns: Semaphore::new(NEW_POOLS_AT_ONCE),
+        });
         // Each term starts from fresh lists, so that it knows all that the last leader wrote.
         tokio::select! {
             () = feed::run(client.clone(), &namespaces, context) => {}

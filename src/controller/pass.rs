@@ -20,6 +20,9 @@ use crate::{
     sizing,
 };
 
+/// How soon a new pool asks again for its turn to make its children.
+const TURN_PAUSE: Duration = Duration::from_millis(250);
+
 pub struct Reconciler {
     pub context: Arc<Context>,
     pub view: View,
@@ -89,7 +92,8 @@ impl Reconciler {
         } else {
             self.retry_at.get_or_insert_with(|| Instant::now() + self.retry.next_pause());
         }
-        self.retry_at.into_iter().chain(plan.wake_at.map(|at| self.epoch + at)).min()
+        let turn_at = self.view.changes.children.then(|| Instant::now() + TURN_PAUSE);
+        self.retry_at.into_iter().chain(turn_at).chain(plan.wake_at.map(|at| self.epoch + at)).min()
     }
 
     fn recover_lost_shards(&mut self, pool: &ModelPool, policy: &Policy) {

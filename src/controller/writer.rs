@@ -1,6 +1,6 @@
 //! Every write but the Lease's goes through here, where it is counted and, once the term is over, refused.
 
-use std::{fmt::Debug, pin::pin, time::Duration};
+use std::{fmt::Debug, time::Duration};
 
 use k8s_openapi::NamespaceResourceScope;
 use kube::{
@@ -9,10 +9,7 @@ use kube::{
 };
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
-use tokio::{
-    sync::Semaphore,
-    time::{Instant, timeout},
-};
+use tokio::time::{Instant, timeout};
 
 use super::{leader::Term, metrics::Metrics};
 
@@ -22,10 +19,6 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// For one pool: enough to hide the API server's latency.
 pub const CONCURRENT_WRITES: usize = 16;
-/// For the children of all new pools together. Each write takes a connection, which then stays open.
-const TURNS: usize = 16;
-/// A write that takes longer gives its turn up, so that one pool's hanging webhook holds up no other pool.
-const LONGEST_TURN: Duration = Duration::from_secs(1);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -57,7 +50,6 @@ pub struct Writer {
     client: Client,
     term: Term,
     metrics: Metrics,
-    turns: Semaphore,
 }
 
 /// The objects of one kind in one namespace.
@@ -69,15 +61,7 @@ pub struct Collection<'a, K> {
 
 impl Writer {
     pub fn new(client: Client, term: Term, metrics: Metrics) -> Self {
-        Self { client, term, metrics, turns: Semaphore::new(TURNS) }
-    }
-
-    /// For work that can wait, so that many new pools at once leave the API server room for lists and statuses.
-    pub async fn in_turn<T>(&self, work: impl Future<Output = T>) -> T {
-        let (turn, mut work) = (self.turns.acquire().await, pin!(work));
-        let done = timeout(LONGEST_TURN, &mut work).await;
-        drop(turn);
-        if let Ok(result) = done { result } else { work.await }
+        Self { client, term, metrics }
     }
 
     pub fn typed<K>(&self, namespace: &str) -> Collection<'_, K>

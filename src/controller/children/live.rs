@@ -18,6 +18,8 @@ pub struct Live {
     /// Of a Deployment.
     pub rollout: Rollout,
     pub template_checksum: Option<Id>,
+    /// Why its pods do not come, in Kubernetes's words.
+    pub refusal: Option<String>,
     json: Box<str>,
 }
 
@@ -34,6 +36,7 @@ impl Live {
                 && owners.any(|owner| owner.api_version == names::API_VERSION),
             rollout: Rollout::of(&object),
             template_checksum: template_checksum(&object),
+            refusal: items(&object["status"]["conditions"]).find_map(refusal),
             json: object.to_string().into(),
         }
     }
@@ -41,6 +44,11 @@ impl Live {
     pub fn object(&self) -> Value {
         serde_json::from_str(&self.json).unwrap_or_default()
     }
+}
+
+fn refusal(condition: &Value) -> Option<String> {
+    let refused = condition["type"] == "ReplicaFailure" || condition["reason"] == "ProgressDeadlineExceeded";
+    condition["message"].as_str().filter(|_| refused).map(String::from)
 }
 
 pub fn template_checksum(deployment: &Value) -> Option<Id> {

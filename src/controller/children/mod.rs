@@ -68,8 +68,11 @@ pub struct Children {
 }
 
 impl Children {
+    /// Leaves the children marked as changed if the pool is new and has to wait its turn.
     pub async fn reconcile(&mut self, context: &Context, view: &mut View, pool: &ModelPool, policy: &Policy) {
-        if view.changes.children {
+        let is_new = !view.children.keys().any(|(kind, _)| *kind == ChildKind::Deployment);
+        let turn = is_new.then(|| context.new_pool_turns.try_acquire()).transpose();
+        if view.changes.children && turn.is_ok() {
             self.problems = self.attempt(context, view, pool, policy).await;
             view.changes.children = false;
         }
@@ -112,7 +115,6 @@ impl Children {
         pool: &ModelPool,
         children: Vec<Child>,
     ) -> Vec<Problem> {
-        let is_new = !view.children.keys().any(|(kind, _)| *kind == ChildKind::Deployment);
         let differing = children.into_iter().filter_map(|child| {
             let Some(live) = view.children.get(&child.key()) else { return Some((child, false)) };
             let state = (child.checksum, live.version.clone());
@@ -126,11 +128,7 @@ impl Children {
             tracing::info!(pool = pool.name_any(), kind = ?child.kind, name = child.name, difference, "applying");
             Some((child, true))
         });
-        let writes = differing.map(|(child, known)| async move {
-            let write = apply(writer, pool, &child, known);
-            // A pool that runs never waits behind new ones: it writes no status meanwhile.
-            (if is_new { writer.in_turn(write).await } else { write.await }, child)
-        });
+        let writes = differing.map(|(child, known)| async move { (apply(writer, pool, &child, known).await, child) });
         let results: Vec<_> =
             stream::iter(writes.collect::<Vec<_>>()).buffer_unordered(CONCURRENT_WRITES).collect().await;
         let mut problems = Vec::new();

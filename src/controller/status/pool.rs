@@ -111,11 +111,7 @@ fn workload_trouble(view: &View, name: &str) -> Option<Trouble> {
     let own_pods = view.pods.range(name.to_owned()..).take_while(|(pod, _)| pod.starts_with(name));
     let mut unready = own_pods.filter(|(_, pod)| pod.workload == name && !pod.ready);
     let pod_trouble = unready.find_map(|(pod, health)| Some(format!("Pod {pod}: {}", health.trouble.as_ref()?)));
-    let deployment = view.child_object(ChildKind::Deployment, name);
-    let refusal = items(&deployment["status"]["conditions"]).find_map(|condition| {
-        let refused = condition["type"] == "ReplicaFailure" || condition["reason"] == "ProgressDeadlineExceeded";
-        condition["message"].as_str().filter(|_| refused).map(String::from)
-    });
+    let refusal = view.child(ChildKind::Deployment, name).and_then(|live| live.refusal.clone());
     Some(match (pod_trouble.or(refusal), progress.rolling) {
         (Some(cause), true) => ("RolloutStuck", cause),
         (Some(cause), false) => ("PodFailing", cause),

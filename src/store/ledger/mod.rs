@@ -87,12 +87,11 @@ impl Ledger {
             Some(_) => self.revise(&name, seen, false, now),
             None => {
                 self.remove(&name, now);
-                if self.synced {
-                    self.burst.note_creation(now);
-                }
+                // Until they are resolved, variants of one source each hold room of their own, in shards made for that.
+                let is_variant = self.synced && !self.burst.note_creation(seen.source, now);
                 // Without declared memory the controller cannot place the model until the store has sized it.
                 let can_wait = object.spec.model.memory.is_some() && (!self.synced || self.burst.until(now).is_some());
-                let priority = if can_wait { Priority::Patient } else { Priority::Prompt };
+                let priority = if can_wait && !is_variant { Priority::Patient } else { Priority::Prompt };
                 self.in_service |= !seen.blobs.is_empty();
                 self.models.insert(name.as_str().into(), Model::new(uid, seen, priority));
                 self.assess(&name);

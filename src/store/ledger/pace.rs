@@ -1,9 +1,11 @@
 //! Leaves the API server to the controller while models are created in bulk.
 
 use std::{
-    collections::VecDeque,
+    collections::{HashSet, VecDeque},
     time::{Duration, Instant},
 };
+
+use crate::api::Id;
 
 /// A client that creates one model after another leaves a few milliseconds between them.
 const PAUSE: Duration = Duration::from_millis(300);
@@ -17,13 +19,19 @@ pub struct Burst {
     /// When the first and the last of `count` models arrived.
     span: Option<(Instant, Instant)>,
     count: usize,
+    sources: HashSet<Id>,
 }
 
 impl Burst {
-    pub fn note_creation(&mut self, now: Instant) {
+    /// Says whether the model is the burst's first of its source.
+    pub fn note_creation(&mut self, source: Id, now: Instant) -> bool {
         let ongoing = self.span.filter(|(_, last)| now < *last + PAUSE);
-        self.count = if ongoing.is_some() { self.count + 1 } else { 1 };
+        if ongoing.is_none() {
+            *self = Self::default();
+        }
+        self.count += 1;
         self.span = Some((ongoing.map_or(now, |(first, _)| first), now));
+        self.sources.insert(source)
     }
 
     /// While there is a burst, when it will be over unless more models come.

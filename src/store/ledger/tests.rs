@@ -146,6 +146,19 @@ fn in_a_burst_only_models_that_need_sizing_are_worked_on() {
 }
 
 #[test]
+fn variants_of_one_source_do_not_wait_for_a_burst_to_end() {
+    let mut bench = Bench::new();
+    for i in 0..4 * BURST {
+        let mut variant = model(&format!("m{i}"), 1, Some("1Gi"));
+        variant.spec.model.storage_uri = "ollama://base".into();
+        let task = bench.put(&variant).task();
+        let write = bench.finish(&task, Ok(content())).write();
+        variant.metadata.resource_version = Some("2".into());
+        bench.ledger.written(&write, Some(&resolved(variant)), bench.now);
+    }
+}
+
+#[test]
 fn a_failure_is_written_once_and_retried_often_while_young_and_rarely_when_old() {
     let (mut bench, error) = (Bench::new(), Error::NotFound("gone".into()));
     let task = bench.put(&model("m", 1, None)).task();
