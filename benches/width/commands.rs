@@ -51,8 +51,8 @@ pub async fn measure(site: &Site) -> Result<()> {
         write_manifests(site, count)?;
         let mut cells = Vec::new();
         let mut note = |name: &str, time: f64| cells.push((name.into(), format!("{time:.0} ms")));
-        let applied = milliseconds(run(site, "kubectl apply -f models.json")).await?;
-        note("`kubectl apply`", applied);
+        let applied = milliseconds(run(site, "kubectl apply --validate=false -f models.json")).await?;
+        note("`kubectl apply --validate=false`", applied);
         note("The same, until all are ready", applied + milliseconds(until_ready(site, count)).await?);
         for line in READING {
             note(&format!("`{line}`"), thrice(async || run(site, line).await).await?);

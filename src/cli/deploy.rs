@@ -102,10 +102,10 @@ pub async fn run(args: Args, target: &Target) -> anyhow::Result<Exit> {
     let admitted =
         admitted.map_err(|faults| manifests::Error::Invalid(faults.iter().map(ToString::to_string).collect()))?;
     if let Some(output) = args.dry_run.output() {
-        let name = &admitted["spec"]["pool"];
-        let mut pool = json!({"apiVersion": names::API_VERSION, "kind": "ModelPool", "spec": {}});
-        json_patch::merge(&mut pool, &json!({"metadata": {"name": name, "namespace": target.namespace}}));
-        output.print_manifests(&[pool, manifest][usize::from(!args.create_pool)..])?;
+        if args.create_pool {
+            output::note("warning: the pool is not printed, since applying it would reset one that exists");
+        }
+        output.print_manifests(&[manifest])?;
         return Ok(Exit::Done);
     }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Booking;
 use crate::{
-    api::{Basis, Content, Entry, EntrySpec, Id, Leaving, MIB, Quantity, Residency, Revision, TrainedModel},
+    api::{Basis, Content, Entry, EntrySpec, Id, Leaving, MIB, Quantity, Residency, Revision, TrainedModel, names},
     sizing::{self, Serving},
 };
 
@@ -64,13 +64,13 @@ impl Listing {
         if self.entry.leaving == leaving { self.clone() } else { self.edited(|entry| entry.leaving = leaving) }
     }
 
-    /// With no lower an estimate than this booking of the same revision.
-    pub(super) fn keeping(self, held: &Booking) -> Self {
+    /// With the estimate that is `held`, if that is a higher one for the same revision.
+    pub(super) fn keeping(&self, held: &Booking) -> Option<Self> {
         let is_lower = self.booking.revision == held.revision && self.booking.bytes < held.bytes;
-        if !is_lower || self.entry.basis != Basis::Estimated {
-            return self;
-        }
-        self.edited(|entry| entry.model_spec.memory = Quantity::from_bytes(held.bytes))
+        let keep = |entry: &mut Entry| {
+            (entry.model_spec.memory, entry.basis) = (Quantity::from_bytes(held.bytes), Basis::Estimated);
+        };
+        (is_lower && self.entry.basis != Basis::Measured).then(|| self.edited(keep))
     }
 
     pub(super) fn at_least(self, measured: u64) -> Self {
@@ -115,6 +115,10 @@ impl Demand {
         if let Some(own) = self.listing.take_if(|own| own.booking.revision == wanted.booking.revision) {
             self.listing = Some(if wanted.entry.basis == Basis::Measured { wanted.clone() } else { own });
         }
+    }
+
+    pub fn is_movable(&self) -> bool {
+        !self.model.metadata.annotations.as_ref().is_some_and(|it| names::is_set(it, names::DO_NOT_MOVE))
     }
 
     pub fn listing(&self) -> Option<&Listing> {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::{Demand, Health, Listing, Model, Replica, Shard, listing::whole_mebibytes};
 use crate::{
-    api::{Basis, CopyReport, CopyState, Entry, Id, Report, TrainedModel, names},
+    api::{Basis, CopyReport, CopyState, Entry, Id, Report, TrainedModel},
     sizing::Serving,
 };
 use foldhash::fast::RandomState;
@@ -79,8 +79,12 @@ impl<'a> Snapshot<'a> {
             }
         }
         // A new version or new settings may lower an estimate, but not for the pods that have yet to be replaced.
+        // Such a model stays where it is meanwhile, since it will soon need less room.
+        let mut kept = vec![false; demands.len()];
         for (model, held) in outdated {
-            snapshot.wanted[model] = snapshot.wanted[model].take().map(|wanted| wanted.keeping(held));
+            if let Some(higher) = snapshot.wanted[model].as_ref().and_then(|wanted| wanted.keeping(held)) {
+                (snapshot.wanted[model], kept[model]) = (Some(higher), true);
+            }
         }
         for (model, (demand, wanted)) in demands.iter().zip(&mut snapshot.wanted).enumerate() {
             if let Some(&floor) = wanted.as_ref().and_then(|listing| measured.get(&(model, listing.booking.runner))) {
@@ -90,12 +94,7 @@ impl<'a> Snapshot<'a> {
                 name: demand.name.clone(),
                 want: wanted.as_ref().map(|listing| listing.booking),
                 replicas: demand.model.spec.replicas as usize,
-                movable: !demand
-                    .model
-                    .metadata
-                    .annotations
-                    .as_ref()
-                    .is_some_and(|it| names::is_set(it, names::DO_NOT_MOVE)),
+                movable: demand.is_movable() && !kept[model],
             });
         }
         snapshot

@@ -22,7 +22,7 @@ mod traffic;
 
 pub use advice::{Advice, Goals, Verdict};
 pub use forecast::{Change, Forecast, Refusal, Start};
-pub use inventory::{Inventory, resolve};
+pub use inventory::{Inventory, files_of, resolve};
 pub use node::Node;
 pub use profile::{Measured, Profile, median};
 pub use report::Report;

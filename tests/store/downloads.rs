@@ -131,3 +131,19 @@ async fn downloads_use_the_proxy_but_loopback_and_the_api_server_do_not() {
     );
     assert!(proxy.calls("near.gguf").is_empty());
 }
+
+#[tokio::test]
+async fn a_host_that_accepts_and_never_answers_holds_up_no_other_download() {
+    let (silent, stage) = (tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap(), Stage::start().await);
+    let silent_url = format!("http://{}", silent.local_addr().unwrap());
+    let store = Setup::new().listing(&silent_url).listing(&stage.url("")).start().await;
+    let mut connections = Vec::new();
+    for index in 0..20 {
+        store.add(&format!("m{index}"), &format!("{silent_url}/{index}.gguf")).await;
+        connections.push(silent.accept().await.unwrap());
+    }
+    stage.put("good.gguf", gguf(1));
+    store.add("good", &stage.url("good.gguf")).await;
+    store.expect_weights("good", &gguf(1)).await;
+    assert!(store.models.get("m0").await.unwrap().artifact().is_none(), "the others had to time out first");
+}

@@ -70,7 +70,8 @@ pub struct Args {
 pub async fn run(args: Args, target: &Target) -> anyhow::Result<Exit> {
     let folder = args.save.parent().filter(|folder| !folder.as_os_str().is_empty());
     ensure!(folder.is_none_or(Path::is_dir), "the folder for {} does not exist", args.save.display());
-    let mut saved = if args.save.exists() { read_profile(&args.save)? } else { Profile::default() };
+    let has_earlier = fs::metadata(&args.save).is_ok_and(|file| file.len() > 0);
+    let mut saved = if has_earlier { read_profile(&args.save)? } else { Profile::default() };
     let name = args.pool.as_deref().unwrap_or("default");
     let (client, url, cluster) = match (&args.url, &args.pool) {
         (Some(url), None) => (reqwest::Client::builder().build()?, url.clone(), None),
@@ -91,7 +92,7 @@ pub async fn run(args: Args, target: &Target) -> anyhow::Result<Exit> {
     };
     let pool = cluster.as_ref().map(|(pool, _)| pool);
     let mut models = choose(&args.models, pool, probe.list("api/tags").await?)?;
-    models.sort_by_key(|name| saved.models.get(name).is_some_and(|measured| measured.failure.is_none()));
+    models.sort_by_key(|name| saved.models.get(name).map(|measured| measured.failure.is_none()));
     let (mut profile, complete) =
         measure_all(&Trial { probe: &probe, concurrency: &args.concurrency }, &models, pool).await;
 

@@ -17,7 +17,7 @@ use crate::{
     api::{ModelPool, ModelPoolSpec, Quantity, TrainedModel},
     placement::Holding,
     sizing::Serving,
-    tune::{Inventory, Profile, Setting},
+    tune::{Inventory, Profile, Setting, files_of},
 };
 
 const DEFAULT_POOL: &str = "default";
@@ -100,11 +100,7 @@ impl Args {
             models.remove(position.with_context(|| format!("--remove: the pool has no model named {name:?}"))?);
         }
         local::size(&mut models, &self.gguf).map_err(|error| invalid(describe(&error)))?;
-        for model in models.iter_mut().filter(|model| model.content().is_none() && model.spec.model.memory.is_none()) {
-            let measured = profile.models.get(&model.name_any());
-            model.spec.model.memory =
-                measured.and_then(|it| it.booked_bytes.max(it.peak_bytes)).map(Quantity::from_bytes);
-        }
+        size_from_profile(&mut models, profile);
         let is_assumed = spec.is_none();
         let present = Setting::of(running_spec.as_ref().unwrap_or(spec.get_or_insert_default()));
         let needs_files = !offline && !self.files.paths.is_empty();
@@ -130,6 +126,14 @@ impl Args {
             invalid(format!("--patch: {}", faults.iter().map(ToString::to_string).collect::<Vec<_>>().join("; ")))
         })?;
         Ok(serde_json::from_value::<ModelPool>(pool)?.spec)
+    }
+}
+
+fn size_from_profile(models: &mut [TrainedModel], profile: &Profile) {
+    let resolved: BTreeSet<_> = models.iter().filter(|model| model.content().is_some()).map(files_of).collect();
+    for model in models.iter_mut().filter(|model| model.spec.model.memory.is_none()) {
+        let measured = profile.models.get(&model.name_any()).filter(|_| !resolved.contains(&files_of(model)));
+        model.spec.model.memory = measured.and_then(|it| it.booked_bytes.max(it.peak_bytes)).map(Quantity::from_bytes);
     }
 }
 

@@ -71,7 +71,8 @@ impl Children {
     /// Leaves the children marked as changed if the pool is new and has to wait its turn.
     pub async fn reconcile(&mut self, context: &Context, view: &mut View, pool: &ModelPool, policy: &Policy) {
         let is_new = !view.children.keys().any(|(kind, _)| *kind == ChildKind::Deployment);
-        let turn = is_new.then(|| context.new_pool_turns.try_acquire()).transpose();
+        // One whose writes fail, perhaps slowly, must not keep the turns from the others.
+        let turn = (is_new && self.problems.is_empty()).then(|| context.new_pool_turns.try_acquire()).transpose();
         if view.changes.children && turn.is_ok() {
             self.problems = self.attempt(context, view, pool, policy).await;
             view.changes.children = false;

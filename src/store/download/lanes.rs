@@ -39,6 +39,10 @@ impl Seat<'_> {
         size > LARGEST_SMALL && !self.is_large && self.lanes.large.available_permits() == 0
     }
 
+    pub fn leave_if_small(&mut self) {
+        self.permit.take_if(|_| !self.is_large);
+    }
+
     /// Returns when a file of at least this size may flow.
     pub async fn admit(&mut self, size: u64) {
         if size > LARGEST_SMALL && !self.is_large {

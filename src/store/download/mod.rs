@@ -4,13 +4,14 @@ mod body;
 mod lanes;
 mod partial;
 
-use std::{sync::atomic::Ordering::Relaxed, time::Duration};
+use std::{pin::pin, sync::atomic::Ordering::Relaxed, time::Duration};
 
 use body::Body;
 use futures::TryStreamExt;
 use lanes::{Lanes, Seat};
 use partial::Partial;
 use prometheus_client::metrics::counter::Counter;
+use tokio::time::timeout;
 
 use super::{
     Error,
@@ -26,6 +27,9 @@ use crate::{
 
 /// Keeps a server that cuts every answer short from being asked in a tight loop.
 const RESUME_PAUSE: Duration = Duration::from_millis(100);
+
+/// A server that takes longer to answer may be dead, and must not keep other downloads from their seats.
+const SLOW_ANSWER: Duration = Duration::from_secs(2);
 
 pub struct Downloads {
     volume: Volume,
@@ -182,7 +186,13 @@ impl Download<'_> {
         let mut size = self.file.size;
         loop {
             self.make_way(size.unwrap_or(0), partial).await?;
-            let body = Body::open(&self.file.origin, offset, validator).await?;
+            let mut opening = pin!(Body::open(&self.file.origin, offset, validator));
+            let body = if let Ok(body) = timeout(SLOW_ANSWER, &mut opening).await {
+                body?
+            } else {
+                self.seat.leave_if_small();
+                opening.await?
+            };
             size = size.or(body.total);
             // A connection would not survive a long wait, so it is opened again afterwards.
             if !self.seat.must_queue(size.unwrap_or(0)) {
