@@ -2,12 +2,13 @@
 
 use std::collections::HashMap;
 
+use foldhash::fast::RandomState;
+
 use super::{Demand, Health, Listing, Model, Replica, Shard, listing::whole_mebibytes};
 use crate::{
     api::{Basis, CopyReport, CopyState, Entry, Id, Report, TrainedModel},
     sizing::Serving,
 };
-use foldhash::fast::RandomState;
 
 /// A shard as it is found.
 pub struct Holding<'a> {

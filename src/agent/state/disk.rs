@@ -18,6 +18,7 @@ impl State {
         let affordable = self.disk_room.map_or(u64::MAX, |room| disk.bytes.saturating_add_signed(room));
         self.limits.disk.min(affordable.max(self.limits.capacity))
     }
+
     /// Removes dropped models, and while the disk is over its limit, the files of the least wanted.
     pub(super) fn discard(&mut self, steps: &mut Vec<Step>) {
         let mut disk = Disk::of(self.models());

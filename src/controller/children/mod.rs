@@ -13,6 +13,17 @@ mod store;
 
 use std::collections::{BTreeSet, HashMap};
 
+use futures::{StreamExt, future, stream};
+pub use gateway::service_url;
+use k8s_openapi::api::core::v1::Secret;
+pub use kinds::*;
+use kube::{
+    ResourceExt,
+    api::{DynamicObject, Preconditions},
+};
+pub use live::{Live, items};
+pub use rollout::{Rollout, full_size};
+
 use super::{
     Context, lists,
     ownership::{CHECKSUM, Component, is_ours, metadata},
@@ -26,16 +37,6 @@ use crate::{
     },
     placement::Policy,
 };
-use futures::{StreamExt, future, stream};
-pub use gateway::service_url;
-use k8s_openapi::api::core::v1::Secret;
-pub use kinds::*;
-use kube::{
-    ResourceExt,
-    api::{DynamicObject, Preconditions},
-};
-pub use live::{Live, items};
-pub use rollout::{Rollout, full_size};
 
 /// An object that could not be written.
 pub struct Problem {
