@@ -73,6 +73,16 @@ impl Process {
         }
     }
 
+    /// Sends `SIGSTOP`, and waits until every thread has stopped.
+    pub async fn pause(&self) {
+        self.signal(Signal::STOP);
+        let is_stopped = |thread: fs::DirEntry| {
+            fs::read_to_string(thread.path().join("status")).is_ok_and(|it| it.contains("State:\tT"))
+        };
+        let threads = || fs::read_dir(format!("/proc/{}/task", self.pid())).into_iter().flatten().flatten();
+        crate::eventually("it has stopped", async || threads().all(is_stopped)).await;
+    }
+
     /// `None` while it runs.
     pub fn exit_status(&self) -> Option<ExitStatus> {
         self.child().try_wait().ok().flatten()

@@ -1,6 +1,6 @@
 //! Leader election on a Lease: every change is a compare-and-swap, and every deadline is on this process's own clock.
 
-use std::{sync::Arc, time::Duration};
+use std::{future::poll_fn, pin::pin, sync::Arc, task::Poll, time::Duration};
 
 use k8s_openapi::{
     api::coordination::v1::{Lease, LeaseSpec},
@@ -15,8 +15,16 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 pub struct Term(Arc<Mutex<Instant>>);
 
 impl Term {
-    pub fn end(&self) -> Instant {
+    fn end(&self) -> Instant {
         *self.0.lock()
+    }
+
+    /// Takes no step of `write` once the term is over: one that waits for a connection, or for a retry, may wake in a
+    /// process that has been stalled meanwhile.
+    pub async fn permit<T>(&self, write: impl Future<Output = T>) -> Option<T> {
+        let mut write = pin!(write);
+        poll_fn(|cx| if Instant::now() < self.end() { write.as_mut().poll(cx).map(Some) } else { Poll::Ready(None) })
+            .await
     }
 }
 
@@ -129,5 +137,28 @@ impl Election {
             _ => self.leases.create(&params, &lease).await?,
         };
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::poll;
+    use tokio::sync::oneshot;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_write_that_waits_past_the_end_of_the_term_goes_no_further() {
+        for lapses in [false, true] {
+            let term = Term(Arc::new(Mutex::new(Instant::now() + Duration::from_hours(1))));
+            let (connect, connected) = oneshot::channel();
+            let mut write = pin!(term.permit(connected));
+            assert!(poll!(&mut write).is_pending());
+            if lapses {
+                *term.0.lock() = Instant::now();
+            }
+            connect.send(()).unwrap();
+            assert_eq!(write.await.is_none(), lapses);
+        }
     }
 }

@@ -9,7 +9,7 @@ use kube::{
 };
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
-use tokio::time::{Instant, timeout};
+use tokio::time::timeout;
 
 use super::{leader::Term, metrics::Metrics};
 
@@ -79,11 +79,11 @@ impl Writer {
 
 impl<K: Object> Collection<'_, K> {
     async fn write<T>(&self, request: impl Future<Output = kube::Result<T>>) -> Result<T, Error> {
-        if Instant::now() >= self.writer.term.end() {
-            return Err(Error::Deposed);
-        }
-        self.writer.metrics.count_write(&self.plural);
-        Ok(timeout(REQUEST_TIMEOUT, request).await??)
+        let counted = async {
+            self.writer.metrics.count_write(&self.plural);
+            timeout(REQUEST_TIMEOUT, request).await
+        };
+        Ok(self.writer.term.permit(counted).await.ok_or(Error::Deposed)???)
     }
 
     /// The object of this name, if there is one. Fails if it is someone else's.

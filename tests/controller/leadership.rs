@@ -13,7 +13,7 @@ use crate::fixture::Fixture;
 
 /// The leader, then one that stands by and has its metrics at the returned URL.
 async fn pair(fixture: &Fixture) -> Result<(Process, Process, String)> {
-    let leader = fixture.start_controller(&["--lease-seconds=6"])?;
+    let leader = fixture.start_controller(&["--lease-seconds=11"])?;
     leader.wait_until("it leads", async || fixture.lease().await).await?;
     let admin = format!("127.0.0.1:{}", lab::free_port());
     let standby = fixture.start_controller(&["--admin-listen", &admin])?;
@@ -66,12 +66,14 @@ async fn a_leader_that_was_stalled_past_its_lease_writes_nothing_when_it_wakes()
     let (stalled, successor, metrics) = pair(&fixture).await?;
     fixture.apply_model("a", "1Mi", json!({})).await?;
     fixture.until_placed("default-0: a").await;
-    stalled.signal(Signal::STOP);
+    // Nothing can call back a write that has been handed to its connection.
+    fixture.until_at_rest().await;
+    stalled.pause().await;
     eventually("the other leads", async || metric(&metrics, "leader").await.is_ok_and(|leads| leads == 1)).await;
     let before = fixture.until_at_rest().await;
 
     // With the successor stopped as well, any write would be the old leader's.
-    successor.signal(Signal::STOP);
+    successor.pause().await;
     fixture.apply_model("b", "1Mi", json!({})).await?;
     stalled.signal(Signal::CONT);
     stalled.until_logged("no longer the leader").await?;
