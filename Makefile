@@ -1,5 +1,5 @@
 # docs/development.md explains each target.
-.PHONY: lint test soak fuzz cgroup-v2 installed binaries demo bench
+.PHONY: lint test soak fuzz cgroup-v2 installed upgrade binaries demo bench
 
 PROFILE = release
 BINARIES = $(or $(CARGO_TARGET_DIR),target)/$(patsubst dev,debug,$(PROFILE))
@@ -12,8 +12,8 @@ lint:
 	cargo check --locked
 	"$$($(LAB) conda cargo-deny cargo-deny)" --locked check licenses bans
 	"$$($(LAB) conda shellcheck shellcheck)" $(SHELL_SCRIPTS)
-	"$$($(LAB) venv ruff ruff)" check --no-cache .
-	"$$($(LAB) venv ruff ruff)" format --no-cache --check --line-length 120 .
+	"$$($(LAB) venv ruff==0.17.8 ruff)" check --no-cache .
+	"$$($(LAB) venv ruff==0.17.8 ruff)" format --no-cache --check --line-length 120 .
 
 test:
 	cargo test --locked --no-fail-fast
@@ -30,6 +30,9 @@ cgroup-v2:
 
 installed:
 	lab/scripts/installed.sh
+
+upgrade:
+	lab/scripts/upgrade.sh $(FROM)
 
 binaries:
 	cargo build --locked --bins --profile $(PROFILE)

@@ -130,7 +130,7 @@ impl<'a> Pool<'a> {
             Fixture::with_pool(json!({"shard": {"memory": "16Gi"}, "sources": sources})).await?;
         fixture.set_pods(&names::gateway(POOL), 1, 1, 1).await?;
         let folder = Scratch::new("store")?;
-        fs::write(folder.join("token"), "token")?;
+        fs::write(folder.join("token"), lab::TOKEN)?;
         let address = || format!("127.0.0.1:{}", lab::free_port());
         let mut store = Command::new(env!("CARGO_BIN_EXE_modelshard"));
         store.args(["store", "--namespace", &fixture.namespace, "--pool", POOL, "--sources", &sources.to_string()]);
@@ -164,7 +164,7 @@ impl<'a> Pool<'a> {
     async fn until_ready(&self, count: usize) -> Result<()> {
         let agents = self.lists().map_err(anyhow::Error::from).try_for_each(async |list| {
             let entries = Entry::list_in(&list)?;
-            self.fixture.report(&list.labels()[names::SHARD_LABEL], &entries, CopyState::Loaded, 0).await
+            self.fixture.report_once(&list.labels()[names::SHARD_LABEL], &entries, CopyState::Loaded, 0).await
         });
         let ready = lab::within(Duration::from_mins(10), "all are ready", async || {
             let pool = self.fixture.api::<ModelPool>().get(POOL).await.ok()?;

@@ -15,13 +15,13 @@ use std::{
 
 use anyhow::{Context, Result};
 use axum::{Router, extract::Path, response::Redirect, routing::get};
-use fixture::{Setup, Store, digest, gguf, write};
+use fixture::{Setup, Store, gguf, write};
 use futures::{StreamExt, TryStreamExt, stream};
 use kube::{
     Api,
     runtime::{WatchStreamExt, wait::await_condition, watcher},
 };
-use lab::{FileServer, Ollama, Process, Scratch, free_port, gguf::Model};
+use lab::{FileServer, Ollama, Process, Scratch, digest, free_port, gguf::Model};
 use modelshard::api::{CopyState, GIB, MIB, ModelShard};
 use serde_json::{Value, json};
 

@@ -83,7 +83,7 @@ async fn answer(request: Request<Incoming>) -> Result<Response<UnsyncBoxBody<Byt
             let body = match path {
                 CHAT => WHOLE.clone(),
                 _ if path.starts_with(BLOBS_PATH) => WEIGHTS.clone(),
-                _ => r#"{"version":"0.24.0"}"#.into(),
+                _ => r#"{"version":"0.24.0","status":"success"}"#.into(),
             };
             let response = Response::builder().header("content-type", "application/json");
             return Ok(response.body(Full::new(body).boxed_unsync())?);

@@ -7,7 +7,6 @@ use futures::{StreamExt, stream};
 use lab::{Process, tools};
 use modelshard::api::{Id, names};
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
 
 use crate::{
     PROXY_CORE,
@@ -89,8 +88,7 @@ pub async fn gateway(pool: &Pool) -> Result<Proxy> {
 
 /// The real agent, serving the model `m0` with `backend` for its Ollama and its store.
 pub async fn agent(pool: &Pool, backend: SocketAddr) -> Result<Process> {
-    let weights =
-        json!({"digest": format!("sha256:{}", hex::encode(Sha256::digest(&*WEIGHTS))), "size": WEIGHTS.len()});
+    let weights = json!({"digest": lab::digest(&WEIGHTS), "size": WEIGHTS.len()});
     let model = pool.apply("m0", &json!({})).await;
     let content = json!({"weights": weights, "shape": {}});
     let status = json!({"artifact": {"source": model.source(), "uri": "ollama://m0", "content": content}});

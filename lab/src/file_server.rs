@@ -42,7 +42,7 @@ impl Site {
 impl FileServer {
     /// Serves on a free loopback port.
     pub fn start(root: impl AsRef<Path>) -> Result<Self> {
-        Self::start_on(root, (Ipv4Addr::LOCALHOST, 0).into())
+        Self::start_on(root, (Ipv4Addr::LOCALHOST, crate::free_port()).into())
     }
 
     /// Serves on `address`; port 0 picks a free one.

@@ -39,8 +39,17 @@ pub use net::{free_port, http, json_of};
 pub use ollama::Ollama;
 pub use process::{Process, Signal};
 pub use scratch::Scratch;
+use sha2::{Digest, Sha256};
 pub use stand_in::StandIn;
 pub use wait::{Outcome, eventually, patience, within};
+
+/// A pool's token, for roles that are started without a controller.
+pub const TOKEN: &str = "0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef";
+
+/// A file's SHA-256, as manifests write it.
+pub fn digest(bytes: &[u8]) -> String {
+    format!("sha256:{}", hex::encode(Sha256::digest(bytes)))
+}
 
 /// A path inside the repository.
 pub fn repo_path(relative: &str) -> PathBuf {

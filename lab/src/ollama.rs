@@ -5,7 +5,6 @@ use std::process::Command;
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
 
 use crate::{Process, Scratch, free_port, http, json_of, tools};
 
@@ -74,7 +73,7 @@ impl Ollama {
     /// Uploads a file as a blob, and returns its digest.
     pub async fn upload(&self, file: &Path) -> Result<String> {
         let bytes = tokio::fs::read(file).await?;
-        let digest = format!("sha256:{}", hex::encode(Sha256::digest(&bytes)));
+        let digest = crate::digest(&bytes);
         http().post(format!("{}/api/blobs/{digest}", self.url())).body(bytes).send().await?.error_for_status()?;
         Ok(digest)
     }

@@ -109,7 +109,7 @@ pub async fn run(args: Args, shutdown: CancellationToken) -> anyhow::Result<()> 
     rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)?;
 
     let PoolArgs { namespace, pool, listen, admin_listen, token_file } = &args.common;
-    let client = runtime::kube_client().await?;
+    let client = runtime::api_server::connect().await?;
     let token = Token::follow(token_file.clone()).await?;
     let folder = Folder::open(&args.ollama_models);
     let folder = folder.with_context(|| format!("cannot write to {}", args.ollama_models.display()))?;

@@ -142,6 +142,25 @@ pub struct Parameters {
     pub stop: Option<Vec<String>>,
 }
 
+impl Parameters {
+    /// Its fields, which are also all that a request may set.
+    pub const NAMES: [&str; 13] = [
+        "frequency_penalty",
+        "min_p",
+        "num_keep",
+        "num_predict",
+        "presence_penalty",
+        "repeat_last_n",
+        "repeat_penalty",
+        "seed",
+        "stop",
+        "temperature",
+        "top_k",
+        "top_p",
+        "typical_p",
+    ];
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub enum Quantization {
     #[serde(rename = "q4_K_S")]
@@ -236,6 +255,10 @@ impl TrainedModel {
     /// What the current spec asks Ollama to serve, once the store has resolved it.
     pub fn revision(&self) -> Option<Revision> {
         Some(Revision::new(self.content()?, &self.spec))
+    }
+
+    pub fn is_movable(&self) -> bool {
+        !names::is_set(self.annotations(), names::DO_NOT_MOVE)
     }
 
     pub fn conditions(&self) -> &[Condition] {

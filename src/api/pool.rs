@@ -8,6 +8,9 @@ use serde_json::{Map, Value};
 
 use super::{GIB, GatewaySettings, Quantity, condition::Condition};
 
+/// What a pool runs by default, and so the release whose API the gateway speaks.
+pub const OLLAMA_VERSION: &str = "0.24.0";
+
 /// Part of a Kubernetes object, passed on as it is. Its schema would make the CRD a megabyte.
 pub type Fragment = Map<String, Value>;
 
@@ -282,7 +285,7 @@ impl Default for Consolidation {
 
 impl Default for OllamaSettings {
     fn default() -> Self {
-        Self { image: "ollama/ollama:0.24.0".into(), parallel: 1, env: Vec::new() }
+        Self { image: format!("ollama/ollama:{OLLAMA_VERSION}"), parallel: 1, env: Vec::new() }
     }
 }
 

@@ -62,7 +62,7 @@ pub async fn run(Args { name, undo, wait }: Args, target: &Target) -> anyhow::Re
 async fn held_on(client: &Client, shard: &ModelShard) -> anyhow::Result<Vec<String>> {
     let of_pool = ListParams::default().fields(&names::models_of(&shard.spec.pool));
     let mut models = live::list(Api::<TrainedModel>::default_namespaced(client.clone()), of_pool).await?;
-    models.retain(|model| names::is_set(model.annotations(), names::DO_NOT_MOVE));
+    models.retain(|model| !model.is_movable());
     models.retain(|model| model.status.as_ref().is_some_and(|status| status.shards.contains(&shard.name_any())));
     Ok(models.iter().map(ResourceExt::name_any).collect())
 }

@@ -112,7 +112,7 @@ fn step(model: &TrainedModel, pool: Option<&ModelPool>) -> Step {
     if let Some(stalled) = condition::find(&status.conditions, STALLED).filter(|it| current || no_room(&it.reason)) {
         return stuck(&stalled.reason, &stalled.message);
     }
-    if model.spec.replicas == 0 {
+    if model.spec.replicas == 0 && model.content().is_some() {
         return Step::Done(format!("{name} is scaled to zero"));
     }
     if let Some(revision) = status.revision.filter(|_| current && ready.holds()) {
@@ -122,6 +122,6 @@ fn step(model: &TrainedModel, pool: Option<&ModelPool>) -> Step {
     let progress = model.artifact().and_then(|it| it.progress.as_ref()).map(|it| format!(" ({it})"));
     let pool_ready = pool.and_then(|pool| condition::find(&pool.status.as_ref()?.conditions, READY));
     let pool_trouble = pool_ready.filter(|ready| !ready.holds()).map(|ready| format!("; the pool: {}", ready.message));
-    let doing = if ready.holds() { "Waiting for the store" } else { &ready.message };
+    let doing = if ready.holds() || model.spec.replicas == 0 { "Waiting for the store" } else { &ready.message };
     Step::Waiting(format!("{name}: {doing}{}", progress.or(pool_trouble).unwrap_or_default()))
 }

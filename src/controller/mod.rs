@@ -60,11 +60,11 @@ struct Context {
     image: String,
     writer: Writer,
     metrics: Metrics,
-    new_pool_turns: Semaphore,
+    new_pool_turns: Arc<Semaphore>,
 }
 
 pub async fn run(args: Args, shutdown: CancellationToken) -> anyhow::Result<()> {
-    let client = runtime::kube_client().await?;
+    let client = runtime::api_server::connect().await?;
     require_crds(&client).await?;
     let mut registry = Registry::with_prefix("modelshard_controller");
     let metrics = Metrics::register(&mut registry);
@@ -82,7 +82,7 @@ pub async fn run(args: Args, shutdown: CancellationToken) -> anyhow::Result<()> 
             image: args.image.clone(),
             writer,
             metrics: metrics.clone(),
-            new_pool_turns: Semaphore::new(NEW_POOLS_AT_ONCE),
+            new_pool_turns: Semaphore::new(NEW_POOLS_AT_ONCE).into(),
         });
         // Each term starts from fresh lists, so that it knows all that the last leader wrote.
         tokio::select! {

@@ -86,14 +86,18 @@ impl Reconciler {
         self.report(&pool, &policy, &problems);
         self.events.moves(&pool, &plan);
         self.context.metrics.count_moves(&self.view.key, plan.started.len(), plan.abandoned.len());
-        if problems.is_empty() && self.children.problems.is_empty() {
+        self.plan_retry(&problems);
+        let turn_at = (self.view.changes.children && !self.children.is_writing()).then(|| Instant::now() + TURN_PAUSE);
+        self.retry_at.into_iter().chain(turn_at).chain(plan.wake_at.map(|at| self.epoch + at)).min()
+    }
+
+    fn plan_retry(&mut self, list_problems: &[Problem]) {
+        if list_problems.is_empty() && self.children.problems.is_empty() {
             self.retry.reset();
             self.retry_at = None;
-        } else {
+        } else if !list_problems.is_empty() || !self.children.is_writing() {
             self.retry_at.get_or_insert_with(|| Instant::now() + self.retry.next_pause());
         }
-        let turn_at = self.view.changes.children.then(|| Instant::now() + TURN_PAUSE);
-        self.retry_at.into_iter().chain(turn_at).chain(plan.wake_at.map(|at| self.epoch + at)).min()
     }
 
     fn recover_lost_shards(&mut self, pool: &ModelPool, policy: &Policy) {

@@ -52,6 +52,7 @@ pub async fn run(
                 None => break,
             },
             Some(written) = reconciler.statuses.next_written() => reconciler.status_written(written),
+            Some(()) = reconciler.children.finish(&mut reconciler.view) => {}
             () = sleep_until(wake_at.unwrap_or(not_before)), if wake_at.is_some() => {}
         }
     }

@@ -11,14 +11,13 @@ use super::{
     request::Buffer,
     routes::{Facts, Listing, Routes},
 };
+use crate::api::OLLAMA_VERSION;
 
-/// The release whose API the gateway speaks, for a pool that has no Ollama running to ask.
-const API_VERSION: &str = "0.24.0";
 /// No model unloads by the clock. Ollama's CLI shows a date this far off as "Forever".
 const NEVER: &str = "2300-01-01T00:00:00Z";
 
 pub fn version(routes: &Routes) -> Result<Response, Error> {
-    page("", [json!({"version": routes.ollama_version().as_deref().unwrap_or(API_VERSION)})], "")
+    page("", [json!({"version": routes.ollama_version().as_deref().unwrap_or(OLLAMA_VERSION)})], "")
 }
 
 /// Every name that can be asked for, aliases too.

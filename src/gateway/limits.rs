@@ -10,7 +10,7 @@ use super::error::Error;
 /// Each costs about 30 KiB while it streams.
 pub const CONNECTIONS: usize = 8192;
 /// A quarter of the connections, so that a flood for one model leaves room for the others.
-pub const REQUESTS_PER_MODEL: usize = CONNECTIONS / 4;
+const REQUESTS_PER_MODEL: usize = CONNECTIONS / 4;
 /// The most that a connection buffers in one place, and so the longest request head.
 pub const BUFFER_BYTES: usize = 64 << 10;
 /// After decompression. Holds the 25 MB of audio that OpenAI's clients may send, or several photographs.
@@ -18,7 +18,7 @@ pub const BODY_BYTES: usize = 32 << 20;
 /// All bodies in memory at once, but for those within [`BUFFER_BYTES`], which the number of connections bounds.
 const ALL_BODIES_BYTES: usize = 8 * BODY_BYTES;
 /// A body is kept until its answer starts, so a model with a long queue could otherwise hold them all.
-pub const BODIES_PER_MODEL_BYTES: usize = ALL_BODIES_BYTES / 2;
+const BODIES_PER_MODEL_BYTES: usize = ALL_BODIES_BYTES / 2;
 
 static CHARGED: AtomicUsize = AtomicUsize::new(0);
 
@@ -45,6 +45,11 @@ impl Limits {
     pub fn client_timeout(&self) -> Duration {
         Duration::from_secs(self.client_timeout_seconds)
     }
+}
+
+/// Refuses what would take one model past its share of the gateway.
+pub fn check_share(requests: usize, body_bytes: usize) -> Result<(), Error> {
+    if requests <= REQUESTS_PER_MODEL && body_bytes <= BODIES_PER_MODEL_BYTES { Ok(()) } else { Err(Error::ModelFull) }
 }
 
 /// One body's share of the memory for all bodies, given back on drop.

@@ -57,7 +57,7 @@ struct Gateway {
 
 pub async fn run(args: Args, shutdown: CancellationToken) -> anyhow::Result<()> {
     let Args { common, api_keys_dir, drain_seconds, limits } = args;
-    let routes = Arc::new(Routes::new(runtime::kube_client().await?, &common.namespace, &common.pool));
+    let routes = Arc::new(Routes::new(runtime::api_server::connect().await?, &common.namespace, &common.pool));
     let mut registry = Registry::with_labels([("pool".into(), common.pool.clone().into())].into_iter());
     let rejections = metrics::register(&mut registry, routes.clone());
     let readiness = admin::serve(common.admin_listen, registry).await?;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Booking;
 use crate::{
-    api::{Basis, Content, Entry, EntrySpec, Id, Leaving, MIB, Quantity, Residency, Revision, TrainedModel, names},
+    api::{Basis, Content, Entry, EntrySpec, Id, Leaving, MIB, Quantity, Residency, Revision, TrainedModel},
     sizing::{self, Serving},
 };
 
@@ -115,10 +115,6 @@ impl Demand {
         if let Some(own) = self.listing.take_if(|own| own.booking.revision == wanted.booking.revision) {
             self.listing = Some(if wanted.entry.basis == Basis::Measured { wanted.clone() } else { own });
         }
-    }
-
-    pub fn is_movable(&self) -> bool {
-        !self.model.metadata.annotations.as_ref().is_some_and(|it| names::is_set(it, names::DO_NOT_MOVE))
     }
 
     pub fn listing(&self) -> Option<&Listing> {

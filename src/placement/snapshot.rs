@@ -95,7 +95,7 @@ impl<'a> Snapshot<'a> {
                 name: demand.name.clone(),
                 want: wanted.as_ref().map(|listing| listing.booking),
                 replicas: demand.model.spec.replicas as usize,
-                movable: demand.is_movable() && !kept[model],
+                movable: demand.model.is_movable() && !kept[model],
             });
         }
         snapshot

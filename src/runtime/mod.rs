@@ -2,6 +2,7 @@
 
 pub mod admin;
 pub mod allowance;
+pub mod api_server;
 pub mod ollama;
 pub mod retry;
 pub mod shared;
@@ -85,15 +86,6 @@ fn cancelled_by_signal() -> io::Result<CancellationToken> {
         cancel.cancel();
     });
     Ok(shutdown)
-}
-
-/// A client for the cluster of `KUBECONFIG`, or else the one that this pod runs in.
-pub async fn kube_client() -> anyhow::Result<kube::Client> {
-    Ok(kube_config().await?.try_into()?)
-}
-
-pub async fn kube_config() -> anyhow::Result<kube::Config> {
-    kube::Config::infer().await.context("no cluster to talk to; set KUBECONFIG or run in a pod")
 }
 
 /// Hex digits that nobody can guess, two for each byte.

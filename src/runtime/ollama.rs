@@ -14,9 +14,17 @@ const JUNK_BYTES: usize = 1_000_000;
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("Ollama does not answer")]
-    Unreachable(#[from] reqwest::Error),
+    Unreachable(#[source] reqwest::Error),
+    #[error("Ollama crashed during the call")]
+    Crashed,
     #[error("Ollama says: {message}")]
     Refused { status: StatusCode, message: String },
+}
+
+impl From<reqwest::Error> for Error {
+    fn from(error: reqwest::Error) -> Self {
+        if error.is_connect() || error.is_builder() { Self::Unreachable(error) } else { Self::Crashed }
+    }
 }
 
 /// The body of `/api/create`. There is no `from`, which would pull from the public registry.
@@ -60,10 +68,16 @@ impl Ollama {
     /// Writes the manifest `name`. Safetensors are converted, and a template is detected from the file.
     /// `settings` are more of that route's fields, such as `system` and `parameters`.
     pub async fn create(&self, name: &str, create: &Create, settings: &Value) -> Result<(), Error> {
+        #[derive(Deserialize)]
+        struct Progress {
+            status: String,
+        }
         let mut body = json!(create);
         json_patch::merge(&mut body, settings);
         json_patch::merge(&mut body, &json!({"model": name, "stream": false}));
-        self.post("create", body).await
+        // A panic ends the progress, and the last of it may go out with a 200 before the process has died.
+        let last: Progress = self.call(Method::POST, "create", Some(body)).await?;
+        if last.status == "success" { Ok(()) } else { Err(Error::Crashed) }
     }
 
     /// Returns when the model's runner is up. It then stays until it is unloaded. Dropping the call aborts the load.
@@ -115,5 +129,25 @@ impl Ollama {
         }
         let message = response.json().await.map_or_else(|_| status.to_string(), |refusal: Refusal| refusal.error);
         Err(Error::Refused { status, message })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use axum::{Json, Router, routing::post};
+
+    use super::*;
+
+    #[test]
+    fn a_create_that_is_answered_before_its_end_is_a_crash() {
+        let create = async |status: &'static str| {
+            let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
+            let ollama = Ollama::new(listener.local_addr()?)?;
+            let routes = Router::new().route("/api/create", post(async move || Json(json!({"status": status}))));
+            tokio::spawn(axum::serve(listener, routes).into_future());
+            Ok(ollama.create("m", &Create::default(), &json!({})).await)
+        };
+        assert!(matches!(crate::runtime::block_on(create("success")), Ok(Ok(()))));
+        assert!(matches!(crate::runtime::block_on(create("parsing GGUF")), Ok(Err(Error::Crashed))));
     }
 }

@@ -12,6 +12,12 @@ use crate::api::wire::TOKEN_HEADER;
 /// The kubelet takes up to a minute to update a mounted Secret, so looking more often would gain nothing.
 const REREAD_EVERY: Duration = Duration::from_secs(2);
 
+const RANDOM_BYTES: usize = 32;
+
+pub fn generate() -> String {
+    super::secret::<RANDOM_BYTES>()
+}
+
 /// The content of the mounted token file, kept current.
 #[derive(Clone)]
 pub struct Token(Arc<ArcSwap<HeaderValue>>);
@@ -44,8 +50,31 @@ impl Token {
 
 async fn read(path: &std::path::Path) -> anyhow::Result<HeaderValue> {
     let bytes = tokio::fs::read(path).await.with_context(|| format!("cannot read the token in {}", path.display()))?;
-    let mut value = HeaderValue::from_bytes(bytes.trim_ascii()).context("the token is not one line of text")?;
-    ensure!(!value.is_empty(), "the token in {} is empty", path.display());
+    let token = bytes.trim_ascii();
+    // The controller cannot read Secrets, so only here can someone else's credential of the same name be told from ours.
+    ensure!(
+        token.len() == 2 * RANDOM_BYTES && token.iter().all(u8::is_ascii_hexdigit),
+        "the Secret <pool>-token is not this pool's, as its token is not 64 hex digits; remove or rename it, or the pool"
+    );
+    let mut value = HeaderValue::from_bytes(token)?;
     value.set_sensitive(true);
     Ok(value)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn another_credential_under_the_secrets_name_is_refused_and_not_shown() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        for foreign in ["", "hf_hush", "eyJhbGciOiJSUzI1NiJ9.hush.c2ln"] {
+            std::fs::write(&file, foreign).unwrap();
+            let message = read(file.path()).await.unwrap_err().to_string();
+            assert!(message.contains("is not this pool's") && !message.contains("hush"), "{message}");
+        }
+        let ours = generate();
+        std::fs::write(&file, format!("{ours}\n")).unwrap();
+        assert_eq!(read(file.path()).await.unwrap(), ours);
+    }
 }

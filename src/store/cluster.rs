@@ -36,10 +36,14 @@ pub struct Cluster {
 
 impl Cluster {
     pub async fn connect(args: &PoolArgs) -> anyhow::Result<Self> {
-        let mut config = runtime::kube_config().await?;
+        let mut config = runtime::api_server::config().await?;
         // The store's proxy variables are for downloads.
         config.proxy_url = None;
-        Ok(Self { client: config.try_into()?, namespace: args.namespace.clone(), pool: args.pool.clone() })
+        Ok(Self {
+            client: runtime::api_server::client(config)?,
+            namespace: args.namespace.clone(),
+            pool: args.pool.clone(),
+        })
     }
 
     pub fn models(&self) -> impl Stream<Item = Change<TrainedModel>> + use<> {

@@ -79,9 +79,9 @@ impl Converter {
         self.volume.check_room(2 * size)?;
         blocking(move || Ok(links.iter().try_for_each(|(ours, theirs)| link(ours, theirs))?)).await?;
         self.ollama.create(MODEL, create, &serde_json::json!({})).await.map_err(|error| match error {
-            // It answered a moment ago, so these files are the likely cause, and would bring it down again.
-            ollama::Error::Unreachable(_) => Error::Conversion(format!("it stopped during the work; {MORE_MEMORY}")),
-            refusal @ ollama::Error::Refused { .. } => refusal.into(),
+            // These files are the likely cause, and would bring it down again.
+            ollama::Error::Crashed => Error::Conversion(format!("it stopped during the work; {MORE_MEMORY}")),
+            other => other.into(),
         })?;
         let (this, is_adapter) = (self.clone(), create.adapters.is_some());
         blocking(move || this.take_result(key, is_adapter)).await
@@ -137,7 +137,7 @@ fn link(from: &Path, to: &Path) -> io::Result<()> {
 impl From<ollama::Error> for Error {
     fn from(error: ollama::Error) -> Self {
         match error {
-            ollama::Error::Unreachable(_) => {
+            ollama::Error::Unreachable(_) | ollama::Error::Crashed => {
                 Self::unavailable(format!("the store's Ollama does not answer; {MORE_MEMORY}"))
             }
             ollama::Error::Refused { message, .. } if message.contains("no space left") => Self::VolumeFull,

@@ -107,7 +107,7 @@ fn planner_input(inventory: &Inventory, holdings: &[Holding]) -> (Vec<Model>, Ve
     let demands: Vec<_> = inventory.demands.iter().collect();
     let Snapshot { mut models, shards, wanted, .. } = Snapshot::new(&demands, holdings, inventory.serving);
     for ((model, demand), wanted) in models.iter_mut().zip(demands).zip(wanted) {
-        model.movable = demand.is_movable();
+        model.movable = demand.model.is_movable();
         let Some(own) = demand.listing() else { continue };
         match wanted.filter(|wanted| wanted.entry.revision.is_some() && wanted.entry.source == own.entry.source) {
             Some(wanted) if wanted.entry.basis == Basis::Estimated => model.want = Some(own.booking),

@@ -85,8 +85,7 @@ async fn a_file_that_crashes_ollama_gets_two_tries_and_its_neighbour_comes_back(
         deaths >= 2 && pod.status(&good).await == 200
     })
     .await;
-    // Ollama can also die at its start, of a manifest that the agent has yet to put away.
-    assert!(deaths <= 3, "Ollama died {deaths} times");
+    assert_eq!(deaths, 2);
 }
 
 #[tokio::test]

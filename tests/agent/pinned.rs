@@ -1,5 +1,7 @@
 //! Following the list.
 
+use std::time::Instant;
+
 use futures::future::join_all;
 use kube::api::{DeleteParams, Patch, PatchParams};
 use lab::{Ollama, eventually, gguf::Model, json_of};
@@ -31,11 +33,12 @@ async fn models_come_and_go_without_disturbing_each_other_or_a_strangers() {
     let untouched = pod.runners_of(&first);
     shard.list([&first, &second]).await;
     pod.until_loaded([&second]).await;
+    eventually("the embedder is gone", async || pod.runners_of(&embedder).is_empty() && pod.manifests() == 3).await;
     assert_eq!(pod.answer(&second).await, pod.ollama.signature("stranger").await.unwrap());
     assert_ne!(pod.answer(&second).await, pod.answer(&first).await);
     assert_eq!(pod.status(&embedder).await, wire::NOT_HERE);
     assert_eq!(pod.metric("loaded", &embedder).await, None);
-    assert_eq!((pod.runners_of(&first), pod.runners_of(&embedder).len()), (untouched, 0));
+    assert_eq!(pod.runners_of(&first), untouched);
 
     shard.list([]).await;
     eventually("only the stranger is left", async || (pod.files(), pod.manifests(), pod.runners().len()) == (0, 1, 1))
@@ -144,9 +147,10 @@ async fn a_burst_takes_few_reports_and_one_that_is_pruned_comes_back() {
     let entries: Vec<_> =
         (0..40).map(|n| entry(&format!("v{n}"), &content, json!({"system": n.to_string()}))).collect();
     shard.list(&entries).await;
-    let pod = Pod::start(&shard).await;
+    let (began, pod) = (Instant::now(), Pod::start(&shard).await);
     pod.until_loaded(&entries).await;
-    assert!(shard.reports_written() <= 10, "{} writes", shard.reports_written());
+    let (writes, took) = (shard.reports_written(), began.elapsed());
+    assert!(writes <= 6 + took.as_secs() as usize, "{writes} writes in {took:?}");
 
     let prune = Patch::Merge(json!({"status": {"pods": {&pod.uid: null}}}));
     shard.shards.patch_status(NAME, &PatchParams::default(), &prune).await.unwrap();

@@ -3,14 +3,12 @@
 use std::{collections::BTreeSet, fs, process::Command};
 
 use anyhow::{Context, ensure};
-use lab::{Ollama, Process, Scratch, Signal, eventually, free_port, http, json_of};
+use lab::{Ollama, Process, Scratch, Signal, TOKEN, eventually, free_port, http, json_of};
 use modelshard::api::{CopyReport, CopyState, Entry, GIB, Report, wire};
 use reqwest::{RequestBuilder, Response};
 use serde_json::{Value, json};
 
 use crate::shard::{NAME, Shard, revision};
-
-pub const TOKEN: &str = "the-token";
 
 pub struct Pod<'a> {
     pub agent: Process,

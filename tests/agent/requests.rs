@@ -1,12 +1,12 @@
 //! The way in to Ollama.
 
 use futures::{StreamExt, stream::FuturesUnordered};
-use lab::{eventually, http};
+use lab::{TOKEN, eventually, http};
 use modelshard::api::wire;
 use serde_json::{Value, json};
 
 use crate::{
-    pod::{Pod, TOKEN},
+    pod::Pod,
     shard::{Shard, revision},
 };
 

@@ -13,7 +13,6 @@ use modelshard::{
     sizing::{self, gguf},
 };
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
 
 pub const NAME: &str = "pool-0";
 /// Several times what a tiny model uses.
@@ -50,7 +49,7 @@ impl Shard {
     }
 
     pub fn hold(&self, bytes: &[u8]) -> Blob {
-        let blob = Blob { digest: format!("sha256:{}", hex::encode(Sha256::digest(bytes))), size: bytes.len() as u64 };
+        let blob = Blob { digest: lab::digest(bytes), size: bytes.len() as u64 };
         fs::write(self.path_of(&blob), bytes).unwrap();
         blob
     }

@@ -1,7 +1,7 @@
 use std::{io, path::Path};
 
-use anyhow::{Context, Result};
-use lab::{ControlPlane, tools};
+use anyhow::{Context, Result, ensure};
+use lab::{ControlPlane, eventually, tools};
 
 use crate::shell::{MODELSHARD, command, offline, online, run};
 
@@ -13,7 +13,9 @@ async fn kubectl_runs_the_plugin_and_completes_its_commands_flags_and_models() -
     let kubectl = async |line: &str| run(command(&program, plane.kubeconfig(), line).env("PATH", folder), "").await;
 
     kubectl(&format!("modelshard -n {namespace} deploy bot qwen2.5 --create-pool --no-wait")).await.exits(0);
-    kubectl(&format!("modelshard status -n {namespace}")).await.exits(0).says("0 of 1 model ready").says("bot Pending");
+    let status = async || kubectl(&format!("modelshard status -n {namespace}")).await;
+    eventually("the API server's cache has the model", async || status().await.out.contains("bot")).await;
+    status().await.exits(0).says("0 of 1 model ready").says("bot Pending");
     kubectl("modelshard explain").await.exits(2).says("Usage: kubectl modelshard explain");
     for (typed, offered) in [
         ("un", "uninstall\nundeploy\n"),
@@ -22,7 +24,13 @@ async fn kubectl_runs_the_plugin_and_completes_its_commands_flags_and_models() -
         (&format!("explain -n {namespace} b"), "bot\n"),
         (&format!("deploy -n {namespace} --pool d"), "default\n"),
     ] {
-        assert_eq!(kubectl(&format!("__complete modelshard {typed}")).await.out, format!("{offered}:4\n"), "{typed}");
+        // Completion gives up on an API server that is slow.
+        eventually(typed, async || {
+            let out = kubectl(&format!("__complete modelshard {typed}")).await.out;
+            ensure!(out == format!("{offered}:4\n"), "{out}");
+            Ok(())
+        })
+        .await;
     }
     Ok(())
 }

@@ -7,13 +7,17 @@ use k8s_openapi::api::{
     networking::v1::Ingress,
     rbac::v1::Role,
 };
-use kube::{ResourceExt, api::ListParams};
+use kube::{
+    ResourceExt,
+    api::{DeleteParams, ListParams},
+};
 use lab::{Signal, eventually};
 use modelshard::api::{
     ModelPool,
     condition::{GATEWAY_READY, NAME_CONFLICT, READY, ROUTE_READY, SHARDS_READY},
 };
 use serde_json::{Value, json};
+use tokio::{net::TcpListener, time::timeout};
 
 use crate::fixture::{Fixture, POOL};
 
@@ -74,6 +78,50 @@ async fn an_object_that_is_not_ours_is_never_adopted() -> Result<()> {
 
     fixture.kubectl(&["delete", "svc/default-gateway"]).await?;
     fixture.until_pool(GATEWAY_READY, "Starting").await;
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_webhook_that_hangs_on_deployments_holds_up_no_model_and_a_child_deleted_meanwhile_comes_back() -> Result<()>
+{
+    let fixture = Fixture::new().await?;
+    let webhook = TcpListener::bind("127.0.0.1:0").await?;
+    let configuration = json!({
+        "apiVersion": "admissionregistration.k8s.io/v1",
+        "kind": "ValidatingWebhookConfiguration",
+        "metadata": {"name": fixture.namespace},
+        "webhooks": [{
+            "name": "silent.test.example",
+            "clientConfig": {"url": format!("https://{}", webhook.local_addr()?)},
+            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": fixture.namespace}},
+            "rules": [{"apiGroups": ["apps"], "apiVersions": ["v1"], "resources": ["deployments"], "operations": ["CREATE"]}],
+            "failurePolicy": "Ignore",
+            "timeoutSeconds": 30,
+            "sideEffects": "None",
+            "admissionReviewVersions": ["v1"],
+        }],
+    });
+    fixture.plane.apply(&configuration.to_string()).await?;
+    let probe = ["create", "deployment", "probe", "--image=none", "--dry-run=server"];
+    eventually("the webhook is in force", async || {
+        tokio::select! {
+            _ = fixture.kubectl(&probe) => false,
+            asked = webhook.accept() => asked.is_ok(),
+        }
+    })
+    .await;
+
+    let _controller = fixture.start_controller(&[])?;
+    fixture.apply_pool(json!({})).await?;
+    let hanging = timeout(lab::patience(), webhook.accept()).await??;
+    fixture.api::<Service>().delete("default-gateway", &DeleteParams::default()).await?;
+    fixture.apply_model("a", "1Mi", json!({})).await?;
+    fixture.until_placed("default-0: a").await;
+    assert!(fixture.api::<Deployment>().list(&ListParams::default()).await?.items.is_empty());
+
+    drop((webhook, hanging));
+    fixture.until::<Deployment>("default-0", "exists", |_| true).await;
+    fixture.until::<Service>("default-gateway", "is back", |_| true).await;
     Ok(())
 }
 

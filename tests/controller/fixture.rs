@@ -158,15 +158,30 @@ impl Fixture {
         self.patch_status::<Deployment>(name, status).await.map(drop)
     }
 
-    /// Plays a shard's agent, in a pod of the shard's name: every resolved entry of `list` is in `state`.
+    /// [`Self::report_once`], from a pod that the controller knows. It would prune a report that overtook its pod.
     pub async fn report(&self, shard: &str, list: &[Entry], state: CopyState, peak: u64) -> Result<()> {
+        if self.api::<Pod>().get_opt(shard).await?.is_none() {
+            let offers = || Some(self.writes().ok()?.iter().filter(|write| write.resource == "secrets").count());
+            let before = offers();
+            self.pod(shard).await?;
+            eventually("the token is offered for the new pod", async || offers() > before).await;
+        }
+        self.report_once(shard, list, state, peak).await
+    }
+
+    async fn pod(&self, shard: &str) -> Result<Pod> {
         let labels = json!({names::POOL_LABEL: POOL, names::COMPONENT_LABEL: "shard", names::SHARD_LABEL: shard});
         let spec = json!({"containers": [{"name": "agent", "image": "none"}]});
         let pod = serde_json::from_value(json!({"metadata": {"name": shard, "labels": labels}, "spec": spec}))?;
-        let pod = match self.api::<Pod>().get_opt(shard).await? {
+        Ok(match self.api::<Pod>().get_opt(shard).await? {
             Some(existing) => existing,
             None => self.api::<Pod>().create(&PostParams::default(), &pod).await?,
-        };
+        })
+    }
+
+    /// Plays a shard's agent, in a pod of the shard's name: every resolved entry of `list` is in `state`.
+    pub async fn report_once(&self, shard: &str, list: &[Entry], state: CopyState, peak: u64) -> Result<()> {
+        let pod = self.pod(shard).await?;
         let copy = |entry: &Entry| {
             let (name, revision) = (entry.model_name.clone(), entry.revision.as_ref()?.id);
             Some(CopyReport { name, revision, state, peak, message: String::new() })
@@ -200,7 +215,7 @@ impl Fixture {
         Ok(Api::namespaced(self.client.clone(), CONTROLLER_NAMESPACE).get(&self.namespace).await?)
     }
 
-    /// Waits until the leader has renewed its Lease three times, longer than any status is put off, with no other write.
+    /// Waits until the leader has renewed its Lease four times, longer than any status is put off, with no other write.
     pub async fn until_at_rest(&self) -> usize {
         let (mut writes, mut renewals) = (0, Vec::new());
         eventually("the controller writes nothing", async || {
@@ -210,7 +225,7 @@ impl Fixture {
             }
             renewals.push(self.lease().await?.resource_version());
             renewals.dedup();
-            ensure!(renewals.len() > 3, "the last write was {:?}", self.writes()?.last());
+            ensure!(renewals.len() > 4, "the last write was {:?}", self.writes()?.last());
             Ok(now)
         })
         .await

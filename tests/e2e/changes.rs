@@ -150,8 +150,12 @@ async fn ready_is_right_again_after_the_controller_and_a_shard_pod_die_together(
         site.kubectl(&["delete", "quota/no-more"]).await?;
         site.assert_serves("bot", 1).await?;
         assert_eq!(site.api::<TrainedModel>().get("bot").await?.status.context("no status")?.shards, ["default-0"]);
-        let shard = site.api::<ModelShard>().get("default-0").await?;
-        assert!(shard.reports().all(|(_, report)| report.name != old[0]));
+        // A pod that is deleted by force may report once more.
+        eventually("the old pod's report is gone", async || {
+            let shard = site.api::<ModelShard>().get("default-0").await;
+            shard.is_ok_and(|shard| shard.reports().all(|(_, report)| report.name != old[0]))
+        })
+        .await;
         Ok(())
     })
     .await

@@ -1,4 +1,5 @@
 //! The README's road to a user's own cluster, typed into a shell as it stands there, and then an upgrade by kustomize.
+//! `MODELSHARD_PROGRAMS` names a folder of other binaries to start with; the upgrade is always to this build.
 
 use std::{
     env, fs,
@@ -8,9 +9,8 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use lab::{CONTROLLER_NAMESPACE, Cluster, Process, Scratch, gguf, repo_path, tools};
+use lab::{Cluster, Process, Scratch, gguf, repo_path, tools};
 use serde_json::json;
-use sha2::{Digest, Sha256};
 
 use crate::traffic::{self, Call};
 
@@ -20,10 +20,10 @@ const RUN_ELSEWHERE: [&str; 4] = ["make demo", "make test", "cargo install", "do
 
 #[tokio::test]
 async fn the_readmes_commands_serve_a_model_and_kustomize_upgrades_it_with_no_failed_request() -> Result<()> {
-    let built = || Path::new(env!("CARGO_BIN_EXE_modelshard")).with_file_name("");
-    let programs = env::var_os("MODELSHARD_PROGRAMS").map_or_else(built, PathBuf::from);
+    let built = Path::new(env!("CARGO_BIN_EXE_modelshard"));
+    let programs = env::var_os("MODELSHARD_PROGRAMS").map_or_else(|| built.with_file_name(""), PathBuf::from);
     let (hub, kubectl) = (lab::hub::mirror()?, tools::program("kubectl")?);
-    let Some(cluster) = Cluster::start(Some(&programs.join("modelshard"))).await? else { return Ok(()) };
+    let Some(cluster) = Cluster::start(&[&programs.join("modelshard"), built]).await? else { return Ok(()) };
     let (_inside, home) = (cluster.enter()?, Scratch::new("readme")?);
     // The cluster has no way out, so the pool is there beforehand, with mirrors.
     let (hub, registry) = (cluster.serve(hub)?, cluster.serve(&home)?);
@@ -58,14 +58,19 @@ async fn the_readmes_commands_serve_a_model_and_kustomize_upgrades_it_with_no_fa
 
     cluster.kubectl(&["create", "rolebinding", "team", "--clusterrole=edit", "--user=team"]).await?;
     cluster.kubectl(&["--as=team", "delete", "tm", "smollm2", "pirate", "minilm"]).await?;
-    upgrade_by_kustomize(&cluster, &home).await
+    let stored =
+        ["get", "tm/support-bot", "-o=jsonpath={.status.artifact.content} {.status.revision} {.status.shards}"];
+    let before = (cluster.kubectl(&stored).await?, registry.requests());
+    upgrade_by_kustomize(&cluster, &home).await?;
+    assert_eq!((cluster.kubectl(&stored).await?, registry.requests()), before);
+    Ok(())
 }
 
 /// A synthetic model, laid out as a registry serves it. Random weights never end an answer by themselves.
 fn publish(repository: &Path, tag: &str) -> Result<()> {
     ["blobs", "manifests"].iter().try_for_each(|folder| fs::create_dir_all(repository.join(folder)))?;
     let layer = |kind: &str, bytes: &[u8]| {
-        let digest = format!("sha256:{}", hex::encode(Sha256::digest(bytes)));
+        let digest = lab::digest(bytes);
         fs::write(repository.join("blobs").join(&digest), bytes)?;
         anyhow::Ok(
             json!({"mediaType": format!("application/vnd.ollama.image.{kind}"), "digest": digest, "size": bytes.len()}),
@@ -76,11 +81,10 @@ fn publish(repository: &Path, tag: &str) -> Result<()> {
 }
 
 async fn upgrade_by_kustomize(cluster: &Cluster, overlay: &Path) -> Result<()> {
-    // The same image under another name rolls every pod, as a new one would.
-    let image_id = "-o=jsonpath={.items[0].status.containerStatuses[0].imageID}";
-    let by_id = cluster.kubectl(&["get", "pods", "-n", CONTROLLER_NAMESPACE, image_id]).await?;
     let base = format!("{}{}", "../".repeat(overlay.components().count()), repo_path("config").display());
-    let kustomization = json!({"resources": [base], "images": [{"name": "modelshard", "newName": by_id}]});
+    let (name, tag) = Cluster::NEXT_IMAGE.split_once(':').context("the image has no tag")?;
+    let kustomization =
+        json!({"resources": [base], "images": [{"name": "modelshard", "newName": name, "newTag": tag}]});
     fs::write(overlay.join("kustomization.yaml"), kustomization.to_string())?;
 
     let service = cluster.service_url("default", "default-gateway", 11434).await?;
@@ -96,5 +100,5 @@ async fn upgrade_by_kustomize(cluster: &Cluster, overlay: &Path) -> Result<()> {
     let tally = tally.await?;
     assert!(tally.answered > 0 && tally.failures.is_empty(), "{tally:#?}");
     assert_eq!(gguf::signature(&service, "support-bot").await?, right);
-    cluster.kubectl(&["get", "tm/support-bot"]).await.map(drop)
+    Ok(())
 }

@@ -32,7 +32,7 @@ async fn run(program: impl AsRef<OsStr>, line: &str, env: &[(&str, &OsStr)]) -> 
 #[tokio::test]
 async fn an_upgrade_fails_no_request_and_the_ollama_cli_works_through_the_proxy() -> Result<()> {
     let (helm, ollama) = (tools::conda("kubernetes-helm", "helm")?, tools::program("ollama")?);
-    let Some(cluster) = Cluster::start(Some(Path::new(MODELSHARD))).await? else { return Ok(()) };
+    let Some(cluster) = Cluster::start(&[Path::new(MODELSHARD)]).await? else { return Ok(()) };
     let (_inside, folder) = (cluster.enter()?, Scratch::new("tools")?);
     let (files, port) = (cluster.serve(&folder)?, lab::free_port());
     let (address, kubectl) = (format!("127.0.0.1:{port}"), tools::program("kubectl")?);

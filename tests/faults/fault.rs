@@ -108,7 +108,7 @@ impl Fault {
             Self::KillRunner => blow = kill(&pod, "runner").await?,
             Self::PauseApiServer => {
                 let api_server = site.cluster.control_plane()?.api_server();
-                api_server.signal(Signal::STOP);
+                api_server.pause().await;
                 tokio::time::sleep(API_PAUSE).await;
                 api_server.signal(Signal::CONT);
                 over = Instant::now();

@@ -45,7 +45,7 @@ impl Agent {
             log.lock().push(request.clone());
             answer(&request)
         };
-        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let listener = tokio::net::TcpListener::bind(("127.0.0.1", lab::free_port())).await.unwrap();
         let address = listener.local_addr().unwrap().to_string();
         tokio::spawn(
             axum::serve(listener, Router::new().fallback(handle).layer(DefaultBodyLimit::disable())).into_future(),

@@ -1,6 +1,10 @@
 //! Real clients, unchanged, against a real Ollama through the gateway.
 
-use std::{ffi::OsStr, process::Stdio};
+use std::{
+    ffi::OsStr,
+    path::{Path, PathBuf},
+    process::Stdio,
+};
 
 use serde_json::json;
 use tokio::process::Command;
@@ -20,9 +24,12 @@ async fn run(program: impl AsRef<OsStr>, args: &[&str], pool: &Pool, url: &str) 
     if output.status.success() { Ok(text(&output.stdout)) } else { Err(text(&output.stderr)) }
 }
 
-async fn python(scenario: &str, pool: &Pool, url: &str) {
-    let install = || lab::tools::venv(&["anthropic", "ollama", "openai"], "python");
-    let python = tokio::task::spawn_blocking(install).await.unwrap().unwrap();
+async fn install_python() -> PathBuf {
+    let install = || lab::tools::venv(&["anthropic==2.25.0", "ollama==0.6.5", "openai==3.77.0"], "python");
+    tokio::task::spawn_blocking(install).await.unwrap().unwrap()
+}
+
+async fn play(python: &Path, scenario: &str, pool: &Pool, url: &str) {
     let script = lab::repo_path("tests/gateway/clients.py");
     if let Err(error) = run(python, &[script.to_str().unwrap(), scenario], pool, url).await {
         panic!("{error}");
@@ -49,7 +56,7 @@ async fn the_ollama_cli_lists_shows_and_runs() {
 #[tokio::test]
 async fn the_python_packages_of_ollama_openai_and_anthropic_work() {
     let served = Served::start().await;
-    python("work", &served.pool, &served.gateway.url("")).await;
+    play(&install_python().await, "work", &served.pool, &served.gateway.url("")).await;
 }
 
 #[tokio::test]
@@ -63,6 +70,6 @@ async fn the_python_packages_raise_when_a_stream_dies() {
             say(&agent.feed().await, first);
         }
     };
-    let url = gateway.url("");
-    tokio::join!(python("die", &pool, &url), die_after_one_item);
+    let (python, url) = (install_python().await, gateway.url(""));
+    tokio::join!(play(&python, "die", &pool, &url), die_after_one_item);
 }

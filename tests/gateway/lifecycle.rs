@@ -17,7 +17,7 @@ async fn routes_outlast_the_api_server_but_a_new_gateway_waits_for_it() {
     pool.serve("m", &[&agent.address]).await;
     let running = pool.gateway(&[]).await;
 
-    pool.plane.api_server().signal(Signal::STOP);
+    pool.plane.api_server().pause().await;
     let late = pool.launch(Command::new(env!("CARGO_BIN_EXE_modelshard")), pool.plane.kubeconfig(), &[]);
     lab::eventually("the new gateway is alive", async || late.admin("/healthz").await).await;
     assert_eq!(running.chat("m").await.0, 200);

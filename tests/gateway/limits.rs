@@ -1,6 +1,7 @@
 //! What never reaches an agent, and what a client cannot take of the gateway.
 
 use futures::future::join_all;
+use lab::TOKEN;
 use modelshard::api::wire::{REVISION_HEADER, TOKEN_HEADER};
 use serde_json::json;
 use tokio::{
@@ -10,7 +11,7 @@ use tokio::{
 
 use crate::{
     agent::{Agent, NDJSON},
-    pool::{Gateway, Pool, TOKEN, outcome, report},
+    pool::{Gateway, Pool, outcome, report},
 };
 
 const MIB: usize = 1 << 20;

@@ -11,11 +11,9 @@ use kube::{
     Api,
     api::{DeleteParams, Patch, PatchParams},
 };
-use lab::{ControlPlane, Process, Scratch};
+use lab::{ControlPlane, Process, Scratch, TOKEN};
 use modelshard::api::{Id, ModelShard, TrainedModel, names};
 use serde_json::{Value, json};
-
-pub const TOKEN: &str = "the-pools-token";
 
 pub struct Pool {
     pub namespace: String,

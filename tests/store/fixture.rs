@@ -12,12 +12,9 @@ use kube::{
     Api,
     api::{DeleteParams, Patch, PatchParams, PostParams},
 };
-use lab::{ControlPlane, Ollama, Process, Scratch, Signal, eventually, free_port};
+use lab::{ControlPlane, Ollama, Process, Scratch, Signal, TOKEN, digest, eventually, free_port};
 use modelshard::api::{Artifact, Content, Failure, GIB, ModelShard, TrainedModel, wire};
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
-
-pub const TOKEN: &str = "the-pool-token";
 
 /// A store that has yet to start.
 pub struct Setup {
@@ -246,10 +243,6 @@ impl Store {
 /// A small model that differs from those of other seeds.
 pub fn gguf(seed: u64) -> Vec<u8> {
     lab::gguf::Model::llama().seed(seed).bytes()
-}
-
-pub fn digest(bytes: &[u8]) -> String {
-    format!("sha256:{}", hex::encode(Sha256::digest(bytes)))
 }
 
 /// Writes a file whole, with its folders.

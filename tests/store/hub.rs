@@ -3,11 +3,11 @@
 use std::fs;
 
 use axum::Json;
-use lab::{FileServer, Ollama, hub};
+use lab::{FileServer, Ollama, digest, hub};
 use serde_json::{Value, json};
 
 use crate::{
-    fixture::{Setup, digest, gguf},
+    fixture::{Setup, gguf},
     stage::Stage,
 };
 
@@ -16,6 +16,8 @@ async fn an_embedder_from_hugging_face_itself_is_converted_and_embeds() {
     let ollama = Ollama::start().await.unwrap();
     let store = Setup::new().converting_with(&ollama).start().await;
     store.add("m", &format!("https://huggingface.co/{}", hub::EMBEDDING)).await;
+    let is_resolved = async || store.models.get("m").await.is_ok_and(|model| model.content().is_some());
+    lab::within(5 * lab::patience(), "it has been downloaded", is_resolved).await.unwrap();
     let content = store.content("m").await;
     assert!(content.shape.embeds);
 

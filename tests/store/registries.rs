@@ -2,11 +2,11 @@
 
 use axum::{Json, response::IntoResponse};
 use http::StatusCode;
-use lab::gguf::Model;
+use lab::{digest, gguf::Model};
 use serde_json::json;
 
 use crate::{
-    fixture::{Setup, digest, gguf},
+    fixture::{Setup, gguf},
     registry::{LOGIN, Registry},
     stage::Stage,
 };

@@ -4,7 +4,6 @@ use std::{path::Path, process::Command};
 
 use lab::{Process, Scratch, free_port, tools};
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
 
 pub const LOGIN: (&str, &str) = ("team", "reg-secret");
 /// The same, with the password hashed by bcrypt.
@@ -46,7 +45,7 @@ impl Registry {
 
     /// Returns the blob's descriptor.
     pub async fn blob(&self, repository: &str, media_type: &str, bytes: Vec<u8>) -> Value {
-        let digest = format!("sha256:{}", hex::encode(Sha256::digest(&bytes)));
+        let digest = lab::digest(&bytes);
         let descriptor = json!({"mediaType": media_type, "digest": digest, "size": bytes.len()});
         let upload = self.send(self.http.post(format!("{}/v2/{repository}/blobs/uploads/", self.url))).await;
         let location = upload.headers()["location"].to_str().unwrap();

@@ -2,12 +2,12 @@
 
 use futures::future::join_all;
 use http::StatusCode;
-use lab::{eventually, gguf::Model};
+use lab::{TOKEN, digest, eventually, gguf::Model};
 use modelshard::api::wire::TOKEN_HEADER;
 use serde_json::json;
 
 use crate::{
-    fixture::{Setup, Store, TOKEN, digest, gguf},
+    fixture::{Setup, Store, gguf},
     stage::Stage,
 };
 
@@ -107,7 +107,7 @@ async fn blobs_are_served_to_holders_of_the_token_only() {
     for (blob, token, status) in [
         (&*digest, "wrong", StatusCode::UNAUTHORIZED),
         ("..%2Fformat", TOKEN, StatusCode::BAD_REQUEST),
-        (&crate::fixture::digest(b"unknown"), TOKEN, StatusCode::SERVICE_UNAVAILABLE),
+        (&lab::digest(b"unknown"), TOKEN, StatusCode::SERVICE_UNAVAILABLE),
     ] {
         assert_eq!(store.blob_request(blob).header(TOKEN_HEADER, token).send().await.unwrap().status(), status);
     }

@@ -10,10 +10,9 @@ use axum::{
 use bytes::Bytes;
 use futures::{StreamExt, stream};
 use http::{HeaderMap, Method, StatusCode, Uri};
+use lab::digest;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
-
-use crate::fixture::digest;
 
 #[derive(Clone, Debug)]
 pub struct Call {
@@ -35,7 +34,7 @@ pub struct Stage {
 
 impl Stage {
     pub async fn start() -> Self {
-        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let listener = tokio::net::TcpListener::bind(("127.0.0.1", lab::free_port())).await.unwrap();
         let stage = Self { address: listener.local_addr().unwrap().to_string(), ..Self::default() };
         let served = stage.clone();
         let answer = async move |request: Request| {

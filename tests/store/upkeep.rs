@@ -2,12 +2,12 @@
 
 use std::fs;
 
-use lab::{eventually, gguf::Model};
+use lab::{TOKEN, digest, eventually, gguf::Model};
 use modelshard::api::wire::TOKEN_HEADER;
 use serde_json::json;
 
 use crate::{
-    fixture::{Setup, Store, TOKEN, digest, gguf},
+    fixture::{Setup, Store, gguf},
     resolving::staged,
     stage::Stage,
 };
@@ -80,6 +80,7 @@ async fn a_lost_volume_refills_and_says_so_when_the_pinned_bytes_are_gone() {
     stage.put("moved", gguf(2));
     store.expect_weights("moved", &gguf(2)).await;
     store.expect_served(&gguf(2)).await;
+    eventually("the audit log has caught up", async || store.writes_to("moved") >= 3).await;
     assert_eq!([store.writes_to("steady"), store.writes_to("moved")], [1, 3]);
 }
 

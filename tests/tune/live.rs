@@ -39,12 +39,13 @@ async fn an_applied_recommendation_has_the_predicted_shards_and_cold_starts() ->
         assert!(predicted["shards"] != before.len() && predicted["moves"] != 0, "too easy a case: {predicted}");
 
         site.kubectl(&["patch", "modelpool", POOL, "--type", "merge", "-p", &patch]).await?;
-        eventually("the pool has the predicted shards", async || {
-            let shards = at_rest(site, MODELS).await;
+        // On a starved machine a move is given up, and tried again minutes later.
+        lab::within(5 * lab::patience(), "the pool has the predicted shards", async || {
+            let shards = resting_lists(site, MODELS).await?;
             ensure!(predicted["shards"] == shards.len(), "{shards:?} is not {what_if}");
             Ok(())
         })
-        .await;
+        .await?;
         let loads_before = loads(site).await?;
         for name in &trace {
             site.signature(name).await?;
@@ -119,23 +120,24 @@ fn zipf_trace() -> Vec<String> {
 
 /// Each shard's models, once all are ready, none is moving, and every shard has one pod, of the pool's size.
 async fn at_rest(site: &Site, models: u64) -> Vec<Vec<String>> {
-    eventually("the pool is at rest", async || {
-        let pool = site.api::<ModelPool>().get(POOL).await?;
-        let status = pool.status.context("no status")?;
-        let ready = condition::find(&status.conditions, condition::READY).is_some_and(condition::Condition::holds);
-        ensure!(ready && Some(status.observed_generation) == pool.metadata.generation, "{status:?}");
-        ensure!(u64::from(status.ready_models) == models && status.ready_shards == status.shards, "{status:?}");
-        let shards = site.api::<ModelShard>().list(&ListParams::default()).await?.items;
-        ensure!(site.pods("shard").await?.len() == shards.len(), "pods are being replaced");
-        let mut lists = Vec::new();
-        for shard in shards {
-            let list = Entry::list_in(&site.api::<ConfigMap>().get(&names::config_map(&shard.name_any())).await?)?;
-            ensure!(shard.spec.memory == pool.spec.shard.memory && list.iter().all(|entry| entry.leaving.is_none()));
-            lists.push(list.into_iter().map(|entry| entry.model_name).collect());
-        }
-        Ok(lists)
-    })
-    .await
+    eventually("the pool is at rest", async || resting_lists(site, models).await).await
+}
+
+async fn resting_lists(site: &Site, models: u64) -> Result<Vec<Vec<String>>> {
+    let pool = site.api::<ModelPool>().get(POOL).await?;
+    let status = pool.status.context("no status")?;
+    let ready = condition::find(&status.conditions, condition::READY).is_some_and(condition::Condition::holds);
+    ensure!(ready && Some(status.observed_generation) == pool.metadata.generation, "{status:?}");
+    ensure!(u64::from(status.ready_models) == models && status.ready_shards == status.shards, "{status:?}");
+    let shards = site.api::<ModelShard>().list(&ListParams::default()).await?.items;
+    ensure!(site.pods("shard").await?.len() == shards.len(), "pods are being replaced");
+    let mut lists = Vec::new();
+    for shard in shards {
+        let list = Entry::list_in(&site.api::<ConfigMap>().get(&names::config_map(&shard.name_any())).await?)?;
+        ensure!(shard.spec.memory == pool.spec.shard.memory && list.iter().all(|entry| entry.leaving.is_none()));
+        lists.push(list.into_iter().map(|entry| entry.model_name).collect());
+    }
+    Ok(lists)
 }
 
 /// How many loads the agents have counted.

@@ -7,13 +7,12 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
 
 use crate::process::run;
 use crate::tools;
 
-/// Holds the binary that the cluster was started with, laid out as the Dockerfile does.
-pub(super) const MODELSHARD: &str = "lab.invalid/modelshard:dev";
+/// Hold the binaries that the cluster was started with, laid out as the Dockerfile does.
+pub(super) const MODELSHARD: [&str; 2] = ["lab.invalid/modelshard:dev", "lab.invalid/modelshard:next"];
 /// conda-forge's Ollama and BusyBox, under the stock image's name so that a pool's defaults work.
 pub(super) const OLLAMA: &str = "docker.io/ollama/ollama:0.24.0";
 /// `node.sh` names it too.
@@ -23,7 +22,7 @@ const CA_BUNDLE: &str = "/etc/ssl/certs/ca-certificates.crt";
 const PATH: &str = "PATH=/usr/bin:/bin";
 
 /// Writes the archives into `folder`.
-pub(super) fn build(folder: &Path, modelshard: Option<&Path>) -> Result<()> {
+pub(super) fn build(folder: &Path, modelshard: &[&Path]) -> Result<()> {
     let pause = Image::new(folder, "pause")?;
     pause.add_program(&tools::debian("catatonit", "catatonit")?, "pause")?;
     pause.save(PAUSE, &json!({"Entrypoint": ["/usr/bin/pause", "-P"], "User": "65535:65535"}))?;
@@ -36,11 +35,13 @@ pub(super) fn build(folder: &Path, modelshard: Option<&Path>) -> Result<()> {
     let env = [PATH, "OLLAMA_HOST=0.0.0.0:11434"];
     ollama.save(OLLAMA, &json!({"Entrypoint": ["/usr/bin/ollama"], "Cmd": ["serve"], "Env": env}))?;
 
-    let Some(binary) = modelshard else { return Ok(()) };
-    let image = Image::new(folder, "modelshard")?;
-    image.add_program(binary, "modelshard")?;
-    image.add_file(Path::new(CA_BUNDLE), Path::new(CA_BUNDLE))?;
-    image.save(MODELSHARD, &json!({"Entrypoint": ["/usr/bin/modelshard"], "User": "65532:65532", "Env": [PATH]}))
+    for (number, (binary, name)) in modelshard.iter().zip(MODELSHARD).enumerate() {
+        let image = Image::new(folder, &format!("modelshard{number}"))?;
+        image.add_program(binary, "modelshard")?;
+        image.add_file(Path::new(CA_BUNDLE), Path::new(CA_BUNDLE))?;
+        image.save(name, &json!({"Entrypoint": ["/usr/bin/modelshard"], "User": "65532:65532", "Env": [PATH]}))?;
+    }
+    Ok(())
 }
 
 struct Image {
@@ -89,7 +90,7 @@ impl Image {
     fn save(self, name: &str, config: &Value) -> Result<()> {
         let tar = |args: &[&str]| run(Command::new("tar").current_dir(&self.work).args(args));
         tar(&["--create", "--file=layer", "--directory=root", "--owner=0", "--group=0", "--mode=a+rX", "."])?;
-        let layer = format!("sha256:{}", hex::encode(Sha256::digest(fs::read(self.work.join("layer"))?)));
+        let layer = crate::digest(&fs::read(self.work.join("layer"))?);
         let architecture = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
         let rootfs = json!({"type": "layers", "diff_ids": [layer]});
         let config = json!({"os": "linux", "architecture": architecture, "config": config, "rootfs": rootfs});

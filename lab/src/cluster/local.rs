@@ -27,7 +27,7 @@ pub(super) struct Local {
 }
 
 impl Local {
-    pub(super) async fn start(modelshard: Option<&Path>) -> Result<Self> {
+    pub(super) async fn start(modelshard: &[&Path]) -> Result<Self> {
         // Whatever must be downloaded comes first: there is no way out of the cluster's network.
         node::install_packages()?;
         crate::tools::debian("openssl", "openssl")?;

@@ -42,10 +42,12 @@ enum Kind {
 impl Cluster {
     /// The image that has Ollama. In a local cluster it also has BusyBox.
     pub const OLLAMA_IMAGE: &str = images::OLLAMA;
+    /// The image of the second binary that a local cluster was started with.
+    pub const NEXT_IMAGE: &str = images::MODELSHARD[1];
 
     /// The existing cluster of `LAB_KUBECONFIG` if that is set, else [`Self::start`].
     pub async fn existing_or_start(modelshard: &Path) -> Result<Option<Self>> {
-        let Some(kubeconfig) = env::var_os("LAB_KUBECONFIG") else { return Self::start(Some(modelshard)).await };
+        let Some(kubeconfig) = env::var_os("LAB_KUBECONFIG") else { return Self::start(&[modelshard]).await };
         let required = |name: &str| env::var(name).with_context(|| format!("with LAB_KUBECONFIG, set {name} too"));
         Ok(Some(Self(Kind::Existing {
             access: Access::new(kubeconfig)?,
@@ -55,9 +57,9 @@ impl Cluster {
         })))
     }
 
-    /// Starts a cluster of one node, `node1`, with an image of the `modelshard` binary if given. Where the machine
+    /// Starts a cluster of one node, `node1`, with images of up to two `modelshard` binaries. Where the machine
     /// cannot host a kubelet it says so and returns `None`; under `CI=true` that is an error.
-    pub async fn start(modelshard: Option<&Path>) -> Result<Option<Self>> {
+    pub async fn start(modelshard: &[&Path]) -> Result<Option<Self>> {
         if let Some(obstacle) = node::obstacle() {
             let message = format!("this machine cannot host a kubelet: {obstacle}");
             ensure!(!env::var("CI").is_ok_and(|ci| ci == "true"), message);
@@ -77,7 +79,7 @@ impl Cluster {
     /// The modelshard image.
     pub fn image(&self) -> &str {
         match &self.0 {
-            Kind::Local(_) => images::MODELSHARD,
+            Kind::Local(_) => images::MODELSHARD[0],
             Kind::Existing { image, .. } => image,
         }
     }

@@ -25,7 +25,7 @@ pub(super) fn url(node: &Arc<Node>, address: Address) -> Result<String> {
     let port = match locked(&node.forwarders).entry(address) {
         Entry::Occupied(known) => *known.get(),
         Entry::Vacant(new) => {
-            let listener = std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+            let listener = std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, crate::free_port()))?;
             listener.set_nonblocking(true)?;
             let port = listener.local_addr()?.port();
             node.runtime.spawn(forward(node.clone(), new.key().clone(), listener));

@@ -30,7 +30,7 @@ spec:
 
 #[tokio::test]
 async fn a_restricted_pod_runs_on_a_second_node_with_storage_services_and_dns() -> Result<()> {
-    let Some(cluster) = Cluster::start(None).await? else { return Ok(()) };
+    let Some(cluster) = Cluster::start(&[]).await? else { return Ok(()) };
     let _inside = cluster.enter()?;
     let node = cluster.add_node().await?;
     let folder = Scratch::new("test")?;

@@ -6,7 +6,7 @@ use http::{StatusCode, header::CACHE_CONTROL};
 use sha2::{Digest, Sha256};
 use tokio::{
     sync::{Mutex, Semaphore},
-    time::timeout,
+    time::{Instant, timeout},
 };
 use url::Url;
 
@@ -22,7 +22,7 @@ const LARGE: u64 = 128 * MIB;
 const LANES: usize = 2;
 /// A store that sends nothing for this long is taken to be gone.
 const SILENCE: Duration = Duration::from_secs(20);
-/// About six seconds of asking a store that says to retry, before the model is reported as failed.
+/// About six seconds of asking a store that is starting or says to retry, before the model is reported as failed.
 const ATTEMPTS: usize = 8;
 
 #[derive(Debug, thiserror::Error)]
@@ -61,10 +61,11 @@ impl Store {
             return Ok(());
         }
         let mut backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(3));
-        let mut doubted = false;
+        let (mut doubted, began) = (false, Instant::now());
         for _ in 1..ATTEMPTS {
             match self.download(blob, folder, doubted).await {
                 Err(Error::Refused(StatusCode::SERVICE_UNAVAILABLE)) => backoff.pause().await,
+                Err(Error::Unreachable) if began.elapsed() < SILENCE => backoff.pause().await,
                 Err(Error::Corrupt(_)) if !doubted => doubted = true,
                 result => return result,
             }

@@ -57,7 +57,7 @@ pub enum Error {
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        let crashed = matches!(&error, Error::Ollama(ollama::Error::Unreachable(cause)) if !cause.is_connect());
+        let crashed = matches!(error, Error::Ollama(ollama::Error::Crashed));
         let message = if crashed { "Ollama crashed while it loaded the model".into() } else { error.to_string() };
         Self { message, crashed }
     }

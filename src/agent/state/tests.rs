@@ -291,3 +291,20 @@ fn an_on_demand_update_serves_only_once_it_has_loaded() {
     world.settle();
     assert_eq!(state_of_new(&world), Some(CopyState::Loaded));
 }
+
+#[test]
+fn a_node_whose_disk_runs_short_gets_no_files_past_the_pods_capacity() {
+    for (room, fetched) in [(None, 3), (Some(20), 2), (Some(-1000), 1)] {
+        let mut world = World::new([2, 4, 6, 8]);
+        world.state.limits.capacity = 10;
+        for _ in 0..20 {
+            let held = 10 * world.state.models().filter(|model| model.stage > Stage::Listed).count() as i64;
+            world.state.set_disk_room(room.map(|room| room - held));
+            world.turn();
+            while !world.steps.is_empty() {
+                world.end_step(0, None);
+            }
+        }
+        assert_eq!(world.state.models().filter(|model| model.stage > Stage::Listed).count(), fetched, "{room:?}");
+    }
+}

@@ -4,7 +4,7 @@ use kube::ResourceExt;
 
 use super::Case;
 use crate::{
-    api::{Leaving, Strategy, human, names},
+    api::{Leaving, Strategy, human},
     cli::{
         live::Shard,
         output::{count, first_few},
@@ -83,7 +83,7 @@ fn why_it_stays(case: &Case, policy: &Policy) -> [String; 2] {
         }
         Strategy::Spread => "The pool's strategy is Spread: a new model goes to the emptiest shard.",
     };
-    let moves = if names::is_set(case.model.annotations(), names::DO_NOT_MOVE) {
+    let moves = if !case.model.is_movable() {
         "It is marked do-not-move, so it stays even through a drain or a resize."
     } else if policy.consolidate_after.is_some() {
         "It stays until its shard is drained, made smaller, or emptied to save a shard."

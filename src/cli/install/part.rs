@@ -77,9 +77,7 @@ impl Part {
         let outcome = match live {
             None => self.write(false).await.map(|_| "created")?,
             Some(_) if self.kind() == "Namespace" => "unchanged",
-            Some(live)
-                if self.write(true).await.is_ok_and(|it| it.data == live.data && it.labels() == live.labels()) =>
-            {
+            Some(live) if self.write(true).await.is_ok_and(|applied| settings(&applied) == settings(&live)) => {
                 "unchanged"
             }
             Some(_) => self.write(false).await.map(|_| "configured")?,
@@ -114,6 +112,12 @@ impl fmt::Display for Part {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.kind().to_lowercase(), self.object.name_any())
     }
+}
+
+/// All that applying can change. The status may change by itself between two reads.
+fn settings(object: &DynamicObject) -> impl PartialEq {
+    let fields = object.data.as_object().into_iter().flatten().filter(|(name, _)| *name != "status");
+    (object.labels(), fields.collect::<Vec<_>>())
 }
 
 fn is_managed(labels: &BTreeMap<String, String>) -> bool {

@@ -20,7 +20,7 @@ pub fn token_name(pool: &ModelPool) -> String {
 pub fn token(pool: &ModelPool) -> Secret {
     Secret {
         metadata: metadata(pool, &token_name(pool), Component::Store, Some(pool)),
-        string_data: Some([("token".into(), runtime::secret::<32>())].into()),
+        string_data: Some([("token".into(), runtime::token::generate())].into()),
         ..Secret::default()
     }
 }

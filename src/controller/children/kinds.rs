@@ -23,6 +23,9 @@ pub enum ChildKind {
     HttpRoute,
 }
 
+/// A child's kind and name.
+pub type ChildKey = (ChildKind, String);
+
 impl ChildKind {
     /// The kinds that every cluster has.
     pub const BUILT_IN: [Self; 9] = [
@@ -82,7 +85,7 @@ impl Child {
         Self { kind, name: metadata.name.unwrap_or_default(), object, checksum, condition }
     }
 
-    pub fn key(&self) -> (ChildKind, String) {
+    pub fn key(&self) -> ChildKey {
         (self.kind, self.name.clone())
     }
 

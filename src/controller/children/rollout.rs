@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use kube::ResourceExt;
 use serde_json::Value;
 
-use super::{Child, ChildKind, live::template_checksum, shard};
+use super::{Child, ChildKey, ChildKind, live::template_checksum, shard};
 use crate::{
     api::{ModelPool, ModelShardSpec},
     controller::view::View,
@@ -47,7 +47,7 @@ pub struct Turn {
     pub resized: Vec<ModelShardSpec>,
     pub held_back: BTreeSet<u32>,
     /// Their objects, which stay as they are.
-    pub untouched: Vec<(ChildKind, String)>,
+    pub untouched: Vec<ChildKey>,
 }
 
 pub fn full_size(pool: &ModelPool, policy: &Policy, index: u32) -> ModelShardSpec {

@@ -17,7 +17,7 @@ use super::{children::Problem, metrics::Totals, pass::Reconciler};
 use crate::{
     api::{
         ModelPool, ModelPoolStatus, ShardSummary, TrainedModel, TrainedModelStatus,
-        condition::{self, Condition},
+        condition::{self, Condition, SHARDS_READY},
     },
     placement::Policy,
     sizing::Serving,
@@ -28,6 +28,8 @@ use crate::{
 pub struct Outlook {
     /// `None` while the pool does not exist.
     pool: Option<ModelPoolStatus>,
+    /// The pool's status was judged on children that are about to change, and could pass for the end of a rollout.
+    is_premature: bool,
     shards: BTreeMap<u32, ShardSummary>,
     gateway_serves: bool,
     serving: Serving,
@@ -49,7 +51,11 @@ impl Reconciler {
 
         let problems: Vec<_> = problems.iter().chain(&self.children.problems).collect();
         let status = pool::status(view, pool, policy, &totals, &self.children.held_back, &problems);
-        self.note(Outlook { pool: Some(status), shards, gateway_serves, serving: view.serving() });
+        let ready_at =
+            |it: &ModelPoolStatus| condition::holds(&it.conditions, SHARDS_READY).then_some(it.observed_generation);
+        let turns_ready = ready_at(&status) > pool.status.as_ref().and_then(ready_at);
+        let is_premature = self.children.is_writing() && (turns_ready || !self.children.has_tried(pool));
+        self.note(Outlook { pool: Some(status), is_premature, shards, gateway_serves, serving: view.serving() });
     }
 
     pub fn report_missing_pool(&mut self) {
@@ -100,7 +106,7 @@ impl Reconciler {
             pool.status.as_ref().map_or(&[], |old| &old.conditions),
             status.observed_generation,
         );
-        let current = pool.metadata.generation == Some(status.observed_generation);
+        let current = pool.metadata.generation == Some(status.observed_generation) && !self.outlook.is_premature;
         (current && pool.status.as_ref() != Some(&status)).then_some((pool, status))
     }
 

@@ -4,11 +4,7 @@ use std::{sync::Arc, time::Instant};
 
 use http::StatusCode;
 
-use crate::gateway::{
-    error::Error,
-    limits::{BODIES_PER_MODEL_BYTES, REQUESTS_PER_MODEL},
-    routes::Model,
-};
+use crate::gateway::{error::Error, limits, routes::Model};
 
 /// In seconds, from a warm small model to a cold large one. Few, as each is a series for every model in use.
 pub const FIRST_TOKEN_BOUNDS: [f64; 10] = [0.025, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 15.0, 60.0, f64::INFINITY];
@@ -62,12 +58,10 @@ impl Meter {
         Self { model, arrived, infers, waiting: false, body_bytes: 0, status, tokens: Tokens::default() }
     }
 
-    /// Refuses a request that would take the model past its share of the gateway.
+    /// Counts the request's body, if the model's share has room for the request.
     pub fn admit(&mut self, body_bytes: usize) -> Result<(), Error> {
         let mut usage = self.model.usage.lock();
-        if usage.open > REQUESTS_PER_MODEL || usage.body_bytes + body_bytes > BODIES_PER_MODEL_BYTES {
-            return Err(Error::ModelFull);
-        }
+        limits::check_share(usage.open, usage.body_bytes + body_bytes)?;
         usage.body_bytes += body_bytes;
         self.body_bytes = body_bytes;
         Ok(())

@@ -3,30 +3,13 @@
 //! What goes is overwritten with spaces, so a megabyte of prompt is neither parsed nor moved.
 
 use super::json::{self, INVALID, Member, Members};
-use crate::gateway::error::Error;
+use crate::{api::Parameters, gateway::error::Error};
 
 /// A model's name goes between these, and a sanitised text after them.
 pub const AROUND_NAME: [&str; 2] = [r#"{"model":""#, "\""];
 
 /// As in OpenAI's API. Ollama starts work on all of a batch at once.
 const MOST_INPUTS: usize = 2048;
-
-/// The options that leave a runner as it is. Listing the harmless ones keeps out those that later releases add.
-const SAMPLING_OPTIONS: [&str; 13] = [
-    "frequency_penalty",
-    "min_p",
-    "num_keep",
-    "num_predict",
-    "presence_penalty",
-    "repeat_last_n",
-    "repeat_penalty",
-    "seed",
-    "stop",
-    "temperature",
-    "top_k",
-    "top_p",
-    "typical_p",
-];
 
 /// Returns the name that Ollama would have read: the last one given, or none. `/api/show` also takes it as `name`.
 pub fn in_place(text: &mut [u8], is_show: bool) -> Result<String, Error> {
@@ -85,7 +68,7 @@ fn read_name(value: &[u8], name: &mut String) -> Result<(), Error> {
     Ok(())
 }
 
-/// Says whether any option is left.
+/// Says whether any option is left. Keeping only the harmless ones keeps out those that later releases add.
 fn keep_sampling_options(object: &mut [u8]) -> Result<bool, Error> {
     if object == b"null" {
         return Ok(false);
@@ -93,7 +76,7 @@ fn keep_sampling_options(object: &mut [u8]) -> Result<bool, Error> {
     let invalid = || Error::Malformed("options must be a JSON object");
     let (mut members, mut any) = (Members::new(), false);
     while let Some(member) = members.next(object).map_err(|_| invalid())? {
-        let keep = SAMPLING_OPTIONS.contains(&&*json::string(&object[member.key.clone()]).ok_or_else(invalid)?);
+        let keep = Parameters::NAMES.contains(&&*json::string(&object[member.key.clone()]).ok_or_else(invalid)?);
         settle(object, &member, keep.then_some(if any { b',' } else { b'{' }));
         any |= keep;
     }

@@ -41,8 +41,6 @@ const LOOKUP_BURST: u32 = 20;
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
 /// An alias cannot be looked up, so the watch gets this long to bring one that was applied an instant ago.
 const WATCH_LAG: Duration = Duration::from_millis(250);
-/// A watch is renewed this often. After a network fault TCP may stay silent for minutes, and the routes would go stale.
-const WATCH_SECONDS: u32 = 10;
 
 pub struct Routes {
     client: Client,
@@ -88,8 +86,7 @@ impl Routes {
         K: Clone + DeserializeOwned + std::fmt::Debug + Send + 'static,
     {
         let (routes, (synced, receiver)) = (self.clone(), oneshot::channel());
-        let changes =
-            watch::follow::<K>(Api::namespaced(self.client.clone(), &self.namespace), config.timeout(WATCH_SECONDS));
+        let changes = watch::follow::<K>(Api::namespaced(self.client.clone(), &self.namespace), config);
         tokio::spawn(async move {
             let (mut changes, mut synced) = (pin!(changes), Some(synced));
             while let Some(change) = changes.next().await {
