@@ -25,6 +25,13 @@ async fn the_readmes_commands_serve_a_model_and_kustomize_upgrades_it_with_no_fa
     let (hub, kubectl) = (lab::hub::mirror()?, tools::program("kubectl")?);
     let Some(cluster) = Cluster::start(&[&programs.join("modelshard"), built]).await? else { return Ok(()) };
     let (_inside, home) = (cluster.enter()?, Scratch::new("readme")?);
+    // The lab has installed this build's CRDs, and the programs may be older.
+    let bundle = Command::new(programs.join("modelshard")).args(["install", "--image=none", "--dry-run"]).output()?;
+    for crd in
+        str::from_utf8(&bundle.stdout)?.split("\n---\n").filter(|it| it.contains("\nkind: CustomResourceDefinition"))
+    {
+        cluster.kubectl_with_input(&["replace", "-f", "-"], crd).await?;
+    }
     // The cluster has no way out, so the pool is there beforehand, with mirrors.
     let (hub, registry) = (cluster.serve(hub)?, cluster.serve(&home)?);
     publish(&home.join("v2/library/qwen2.5"), "0.5b")?;
@@ -56,13 +63,11 @@ async fn the_readmes_commands_serve_a_model_and_kustomize_upgrades_it_with_no_fa
     let answer = typed.last().context("the README has no commands")?.log();
     assert!(!answer.contains("Error") && answer.contains(char::is_alphabetic), "{answer}");
 
-    cluster.kubectl(&["create", "rolebinding", "team", "--clusterrole=edit", "--user=team"]).await?;
-    cluster.kubectl(&["--as=team", "delete", "tm", "smollm2", "pirate", "minilm"]).await?;
-    let stored =
-        ["get", "tm/support-bot", "-o=jsonpath={.status.artifact.content} {.status.revision} {.status.shards}"];
-    let before = (cluster.kubectl(&stored).await?, registry.requests());
+    let stored = ["get", "tm", "-o=jsonpath={.items[*].status['artifact', 'revision', 'shards']}"];
+    let before = (cluster.kubectl(&stored).await?, hub.requests(), registry.requests());
     upgrade_by_kustomize(&cluster, &home).await?;
-    assert_eq!((cluster.kubectl(&stored).await?, registry.requests()), before);
+    assert!(before.0.contains("sha256:"), "{}", before.0);
+    assert_eq!((cluster.kubectl(&stored).await?, hub.requests(), registry.requests()), before);
     Ok(())
 }
 
@@ -95,6 +100,10 @@ async fn upgrade_by_kustomize(cluster: &Cluster, overlay: &Path) -> Result<()> {
         let images = async || cluster.kubectl(&["get", "pods", "-A", "-o=jsonpath={..spec.containers[*].image}"]).await;
         let rolled = async || images().await.is_ok_and(|images| !images.contains(cluster.image()));
         lab::within(Duration::from_mins(5), "every old pod is gone", rolled).await?;
+        cluster.kubectl(&["wait", "--for=condition=Ready", "--timeout=2m", "tm", "--all"]).await?;
+        cluster.kubectl(&["create", "rolebinding", "team", "--clusterrole=edit", "--user=team"]).await?;
+        let as_team = ["--as=team", "delete", "tm", "pirate", "--dry-run=server"];
+        lab::eventually("the edit role covers models", async || cluster.kubectl(&as_team).await).await;
         cluster.kubectl(&["delete", "-k", &repo_path("config/controller").to_string_lossy()]).await.map(drop)
     });
     let tally = tally.await?;
