@@ -35,16 +35,14 @@ const CREATORS: usize = 8;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
-    let named: Vec<String> = std::env::args().skip(1).filter(|arg| !arg.starts_with('-')).collect();
-    let is_wanted = |part: &str| named.is_empty() || named.iter().any(|name| name == part);
     let registry = Registry::start().await?;
-    if is_wanted("large") {
+    if lab::is_wanted("large") {
         large(&registry).await?;
     }
-    if is_wanted("small") {
+    if lab::is_wanted("small") {
         small(&registry).await?;
     }
-    if is_wanted("many") {
+    if lab::is_wanted("many") {
         many(&registry).await?;
     }
     Ok(())
@@ -165,9 +163,7 @@ fn settled() -> Instant {
 }
 
 fn peak_mebibytes(process: &Process) -> Result<u64> {
-    let status = fs::read_to_string(format!("/proc/{}/status", process.pid()))?;
-    let kibibytes = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.split_whitespace().next());
-    Ok((kibibytes.context("no VmHWM")?.parse::<u64>()? << 10).div_ceil(MIB))
+    Ok(process.peak_bytes()?.div_ceil(MIB))
 }
 
 /// Like Ollama's own, it redirects blobs to another host. `ollama pull` fails on a registry that does not.

@@ -57,7 +57,7 @@ pub async fn measure(site: &Site) -> Result<()> {
         for line in READING {
             note(&format!("`{line}`"), thrice(async || run(site, line).await).await?);
         }
-        for path in ["/api/tags", "/api/ps", "/v1/models"] {
+        for path in ["/api/tags", "/api/ps", "/api/version", "/v1/models", "/v1/models/m0"] {
             let url = format!("{}{path}", site.gateway().await?);
             note(&format!("`GET {path}`"), thrice(async || Ok(http().get(&url).send().await?.bytes().await?)).await?);
         }

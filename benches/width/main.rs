@@ -15,18 +15,16 @@ use anyhow::Result;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
-    let named: Vec<String> = std::env::args().skip(1).filter(|arg| !arg.starts_with('-')).collect();
-    let is_wanted = |part: &str| named.is_empty() || named.iter().any(|name| name == part);
-    if is_wanted("sources") {
+    if lab::is_wanted("sources") {
         site::scenario(sources::measure).await?;
     }
-    if is_wanted("routes") {
+    if lab::is_wanted("routes") {
         site::scenario(routes::measure).await?;
     }
-    if is_wanted("commands") {
+    if lab::is_wanted("commands") {
         site::scenario(commands::measure).await?;
     }
-    if is_wanted("pools") {
+    if lab::is_wanted("pools") {
         site::scenario(pools::measure).await?;
     }
     Ok(())

@@ -130,6 +130,13 @@ impl Process {
         Ok(self.stat(RSS)? * rustix::param::page_size() as u64)
     }
 
+    /// The most that [`Self::resident_bytes`] has been.
+    pub fn peak_bytes(&self) -> Result<u64> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid()))?;
+        let kibibytes = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.split_whitespace().next());
+        Ok(kibibytes.context("no VmHWM")?.parse::<u64>()? << 10)
+    }
+
     /// The child's user and system time, without its descendants'.
     pub fn cpu_time(&self) -> Result<Duration> {
         const UTIME: usize = 14;

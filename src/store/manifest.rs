@@ -5,10 +5,10 @@ use std::collections::HashMap;
 use serde::Deserialize;
 
 use super::Error;
-use crate::api::{Blob, Parameters, Prompting, uri};
+use crate::api::{Blob, Parameters, Prompting, human, uri};
 
 /// As for `spec.system`. Settings go into a status and a ConfigMap.
-pub const LARGEST_SETTING: u64 = 128 << 10;
+const LARGEST_SETTING: u64 = 128 << 10;
 
 /// A manifest, or an index of them.
 #[derive(Deserialize)]
@@ -106,8 +106,13 @@ impl Setting {
         Ok(())
     }
 
-    pub fn invalid(self) -> Error {
-        Error::NotAModel(format!("the manifest's {self:?} layer is malformed or too long; create the model again"))
+    fn invalid(self) -> Error {
+        Error::NotAModel(format!("the manifest's {self:?} layer is malformed; create the model again"))
+    }
+
+    pub fn check_size(self, bytes: u64) -> Result<(), Error> {
+        let too_long = || format!("the manifest's {self:?} layer is over {}; shorten it", human(LARGEST_SETTING));
+        if bytes <= LARGEST_SETTING { Ok(()) } else { Err(Error::NotAModel(too_long())) }
     }
 }
 

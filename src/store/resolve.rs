@@ -8,7 +8,6 @@ use super::{
     Error,
     convert::Converter,
     download::{Downloads, Expect},
-    manifest::LARGEST_SETTING,
     safetensors,
     source::{Files, Identity, Located, Remote, Settings, Sources, Wish},
     trail::Trail,
@@ -114,11 +113,10 @@ impl Attempt<'_> {
     async fn prompting(&self, settings: &Settings) -> Result<Prompting, Error> {
         let mut prompting = Prompting::default();
         for (setting, file) in settings {
-            let fits = |size| if size <= LARGEST_SETTING { Ok(()) } else { Err(setting.invalid()) };
-            fits(file.size.unwrap_or(0))?;
+            setting.check_size(file.size.unwrap_or(0))?;
             let blob = self.get(file, Expect::Anything).await?;
             // A manifest may claim any size for a blob that is here already.
-            fits(blob.size)?;
+            setting.check_size(blob.size)?;
             setting.apply(&tokio::fs::read(self.resolver.volume.blob_path(&blob.digest)).await?, &mut prompting)?;
         }
         Ok(prompting)
@@ -179,7 +177,9 @@ impl Attempt<'_> {
         let (path, size) = (self.resolver.volume.blob_path(&blob.digest), blob.size);
         let is_whole = blocking(move || Ok(safetensors::is_whole(File::open(path)?, size)));
         if file.name.ends_with(".safetensors") && !is_whole.await? {
-            return Err(Error::NotAModel("a .safetensors file is cut short, or is not one; upload it again".into()));
+            let complaint =
+                "a .safetensors file is cut short, is not one, or has a header of over 8 MiB; check the upload";
+            return Err(Error::NotAModel(complaint.into()));
         }
         Ok(blob)
     }

@@ -103,6 +103,15 @@ async fn an_error_names_the_file_the_line_and_the_field() {
 }
 
 #[tokio::test]
+async fn weights_that_are_named_as_a_manifest_are_refused_unread() -> Result<()> {
+    let folder = Scratch::new("manifests")?;
+    fs::write(folder.join("m.gguf"), b"GGUF\xff")?;
+    fs::File::options().write(true).open(folder.join("m.gguf"))?.set_len(513 << 20)?;
+    offline(&format!("validate -f {}", folder.join("m.gguf").display()), "").await.exits(2).says("over 512 MiB");
+    Ok(())
+}
+
+#[tokio::test]
 async fn offline_checks_agree_with_the_api_server() -> Result<()> {
     let models = json!([
         {}, {"spec": null}, {"spec": {"model": null}}, {"extra": 1}, {"status": {"replicas": 1}},
@@ -114,6 +123,7 @@ async fn offline_checks_agree_with_the_api_server() -> Result<()> {
         {"spec": {"contextLength": "16"}}, {"spec": {"replicas": -1}},
         {"spec": {"replicas": 2.5}}, {"spec": {"replicas": 101}}, {"spec": {"residency": "pinned"}},
         {"spec": {"quantize": "q8_0"}}, {"spec": {"system": "é".repeat(131_072)}}, {"spec": {"system": "e".repeat(131_073)}},
+        {"spec": {"template": "e".repeat(32_768)}}, {"spec": {"template": "e".repeat(32_769)}},
         {"spec": {"aliases": [""]}}, {"spec": {"aliases": ["a:1"]}}, {"spec": {"aliases": vec!["a"; 17]}},
         {"spec": {"adapter": "a.gguf"}}, {"spec": {"parameters": {"temperature": 1}}},
         {"spec": {"parameters": {"num_ctx": 1}}}, {"spec": {"model": {"framework": "onnx"}}},
@@ -126,6 +136,7 @@ async fn offline_checks_agree_with_the_api_server() -> Result<()> {
         {"spec": {"sources": [{"prefix": "s3://a"}, {"prefix": "s3://a"}]}}, {"spec": {"sources": [{"prefix": "pvc://"}]}},
         {"spec": {"ollama": {"env": [{"name": "OLLAMA_HOST"}]}}}, {"spec": {"ollama": {"env": [{"name": "A", "value": "1"}]}}},
         {"spec": {"gateway": {"service": {"type": "NodePort"}}}},
+        {"spec": {"shard": {"maxModels": 2000}}}, {"spec": {"shard": {"maxModels": 2001}}},
         {"spec": {"gateway": {"ingress": {"host": "a"}, "allowAnonymous": true}}},
     ]);
     let memories =

@@ -47,20 +47,26 @@ async fn an_impossible_pool_is_refused_with_the_field_and_the_fix() -> Result<()
 
 #[tokio::test]
 async fn every_resource_in_the_docs_is_accepted() -> Result<()> {
+    const POOL_HEAD: &str = "apiVersion: modelshard.dev/v1alpha1\nkind: ModelPool\nmetadata: {name: fragment}\n";
     let (fixture, mut accepted) = (Fixture::new().await?, 0);
     let docs = std::fs::read_dir(lab::repo_path("docs"))?.flatten().map(|entry| entry.path());
     for page in docs.chain([lab::repo_path("README.md")]).filter(|path| path.extension().is_some_and(|it| it == "md")) {
         let text = std::fs::read_to_string(&page)?;
-        let blocks = text.split("```yaml\n").skip(1).filter_map(|rest| rest.split("```").next());
-        for document in blocks.flat_map(|block| block.split("---\n")) {
+        let between = |start, end| text.split(start).skip(1).filter_map(move |rest: &str| rest.split(end).next());
+        for document in
+            between("```yaml\n", "```").chain(between("<<'END'\n", "END\n")).flat_map(|it| it.split("---\n"))
+        {
+            // A fragment is part of a pool.
+            let head = if document.starts_with("spec:") { POOL_HEAD } else { "" };
+            let document = format!("{head}{document}");
             if document.lines().any(|line| line == "apiVersion: modelshard.dev/v1alpha1") {
                 let dry_run =
-                    fixture.plane.kubectl_with_input(&["create", "--dry-run=server", "-f", "-"], document).await;
+                    fixture.plane.kubectl_with_input(&["create", "--dry-run=server", "-f", "-"], &document).await;
                 dry_run.with_context(|| format!("in {}", page.display()))?;
                 accepted += 1;
             }
         }
     }
-    assert!(accepted >= 4, "only {accepted} were found");
+    assert!(accepted >= 11, "only {accepted} were found");
     Ok(())
 }

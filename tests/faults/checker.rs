@@ -1,4 +1,5 @@
-//! The invariants of `docs/architecture.md`, by number. 4 and 7 are the verdict on the traffic.
+//! The invariants of `docs/architecture.md`, by number. 4 and 7 are the verdict on the traffic, and 2 is
+//! also checked at each step of the churn.
 
 use std::{collections::BTreeMap, time::Duration};
 

@@ -11,11 +11,9 @@ mod processes;
 mod site;
 mod stage;
 #[path = "../e2e/traffic.rs"]
-#[expect(dead_code, reason = "the end-to-end suite uses the rest")]
 mod traffic;
 
 use std::{
-    collections::BTreeMap,
     env,
     ops::Range,
     time::{Duration, Instant},
@@ -23,7 +21,8 @@ use std::{
 
 use anyhow::{Result, ensure};
 use fault::Fault;
-use processes::Usage;
+use processes::{Usage, Usages};
+use site::Site;
 use stage::Stage;
 use traffic::Tally;
 
@@ -37,7 +36,7 @@ struct Round {
     /// While it was being inflicted.
     blow: Range<Instant>,
     recovery: Duration,
-    usage: BTreeMap<&'static str, Usage>,
+    usage: Usages,
 }
 
 #[tokio::test]
@@ -61,9 +60,9 @@ async fn the_invariants_hold_through_every_fault() -> Result<()> {
                 let (blow, recovery) = fault.play(&stage, &mut random).await?;
                 checker::placed_once_and_answering(&stage).await?;
                 println!("{:>3} {fault:?}: recovered in {recovery:.1?}", rounds.len() + 1);
-                rounds.push(Round { fault, blow, recovery, usage: processes::usage_by_role(site).await? });
+                rounds.push(Round { fault, blow, recovery, usage: processes::usages(site).await? });
             }
-            anyhow::Ok(())
+            no_process_grows(site, Duration::from_mins(minutes) / 6).await
         };
         let tally = traffic::under(site.gateway().await?, &stage.calls(), async || {
             tokio::select! {
@@ -118,14 +117,29 @@ fn only_requests_in_flight_failed(rounds: &[Round], tally: &Tally) -> Result<()>
 fn usage_is_flat(rounds: &[Round]) -> Result<()> {
     let third = rounds.len().div_ceil(3);
     for role in processes::ROLES {
-        let highest =
-            |rounds: &[Round]| rounds.iter().map(|round| round.usage[role]).fold(Usage::default(), Usage::max);
+        let highest = |rounds: &[Round]| {
+            let own = rounds.iter().flat_map(|round| &round.usage).filter(|((of, _), _)| *of == role);
+            own.map(|(_, usage)| *usage).fold(Usage::default(), Usage::max)
+        };
         let (early, late) = (highest(&rounds[..third]), highest(&rounds[rounds.len() - third..]));
         println!("{role}: {early:?} at first, {late:?} at last");
-        let flat = late.mebibytes <= early.mebibytes + 16
-            && late.threads <= early.threads + 8
-            && late.files <= early.files + 24;
-        ensure!(flat, "the {role} grows");
+        ensure!(late.is_level_with(early, 16), "the {role} grows");
+    }
+    Ok(())
+}
+
+/// Faults keep the processes young, so this watches the same ones through a stretch of requests and churn alone.
+async fn no_process_grows(site: &Site, stretch: Duration) -> Result<()> {
+    if stretch.is_zero() {
+        return Ok(());
+    }
+    tokio::time::sleep(stretch / 4).await;
+    let warm = processes::usages(site).await?;
+    tokio::time::sleep(stretch * 3 / 4).await;
+    let later = processes::usages(site).await?;
+    println!("without faults: {warm:?}\nand {:?} later: {later:?}", stretch * 3 / 4);
+    for (process, before) in warm {
+        ensure!(later.get(&process).is_some_and(|now| now.is_level_with(before, 4)), "{process:?} grew or ended");
     }
     Ok(())
 }

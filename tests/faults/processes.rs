@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fs};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, ResourceExt, api::ListParams};
 use rustix::process::{Pid, Signal, kill_process};
@@ -44,6 +44,13 @@ impl Usage {
         Some(Self { mebibytes: kibibytes / 1024, threads: count("task")?, files: count("fd")? })
     }
 
+    /// Files and threads come and go with requests.
+    pub fn is_level_with(self, earlier: Self, mebibytes: usize) -> bool {
+        self.mebibytes <= earlier.mebibytes + mebibytes
+            && self.threads <= earlier.threads + 8
+            && self.files <= earlier.files + 24
+    }
+
     pub fn max(self, other: Self) -> Self {
         Self {
             mebibytes: self.mebibytes.max(other.mebibytes),
@@ -53,9 +60,14 @@ impl Usage {
     }
 }
 
-/// The highest use among each role's processes.
-pub async fn usage_by_role(site: &Site) -> Result<BTreeMap<&'static str, Usage>> {
+/// Each process of our roles, by its role and id.
+pub type Usages = BTreeMap<(&'static str, i32), Usage>;
+
+pub async fn usages(site: &Site) -> Result<Usages> {
     let pods = Api::<Pod>::all(site.cluster.client().await?).list(&ListParams::default()).await?;
-    let highest = |role| pods.iter().flat_map(|pod| of(pod, role)).filter_map(Usage::of).reduce(Usage::max);
-    ROLES.into_iter().map(|role| Ok((role, highest(role).with_context(|| format!("no {role} runs"))?))).collect()
+    let all =
+        ROLES.into_iter().flat_map(|role| pods.iter().flat_map(move |pod| of(pod, role)).map(move |pid| (role, pid)));
+    let usages: Usages = all.filter_map(|key| Some((key, Usage::of(key.1)?))).collect();
+    ensure!(ROLES.iter().all(|role| usages.keys().any(|(found, _)| found == role)), "only these run: {usages:?}");
+    Ok(usages)
 }

@@ -3,10 +3,10 @@
 use std::{collections::BTreeSet, fs, time::Duration};
 
 use anyhow::{Context, Result, ensure};
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{ConfigMap, Pod};
 use kube::{Api, ResourceExt, api::ListParams};
 use lab::{CONTROLLER_NAMESPACE, eventually};
-use modelshard::api::{ModelPool, ModelShard, TrainedModel, condition};
+use modelshard::api::{Entry, ModelPool, ModelShard, TrainedModel, condition, names};
 use serde_json::json;
 
 use crate::{
@@ -48,11 +48,9 @@ impl<'a> Stage<'a> {
     }
 
     pub fn calls(&self) -> Vec<Call> {
-        STEADY
-            .iter()
-            .zip(&self.signatures)
-            .map(|(name, right)| Call::Ask((*name).into(), vec![right.clone()]))
-            .collect()
+        let asks =
+            STEADY.iter().zip(&self.signatures).map(|(name, right)| Call::Ask((*name).into(), vec![right.clone()]));
+        asks.chain([Call::Stream(STEADY[0].into())]).collect()
     }
 
     pub async fn churn(&self) -> Result<()> {
@@ -81,9 +79,21 @@ impl<'a> Stage<'a> {
                 site.signature("passing").await.is_ok_and(|answer| answer == self.signatures[seed as usize])
             })
             .await;
+            self.until_listed("passing", 1).await;
         }
         eventually("it is deleted", async || site.kubectl(&["delete", "tm/passing", "--ignore-not-found"]).await).await;
+        self.until_listed("passing", 0).await;
         Ok(())
+    }
+
+    async fn until_listed(&self, name: &str, times: usize) {
+        eventually(&format!("{name} is listed {times} times"), async || {
+            let lists = self.site.api::<ConfigMap>().list(&ListParams::default().labels(names::POOL_LABEL)).await?;
+            let lists = lists.iter().map(Entry::list_in).collect::<Result<Vec<_>, _>>()?;
+            ensure!(lists.iter().flatten().filter(|entry| entry.model_name == name).count() == times, "{lists:?}");
+            Ok(())
+        })
+        .await;
     }
 
     pub async fn controllers(&self) -> Result<Vec<Pod>> {

@@ -1,12 +1,16 @@
 //! What never reaches an agent, and what a client cannot take of the gateway.
 
+use std::{pin::pin, time::Duration};
+
 use futures::future::join_all;
 use lab::TOKEN;
 use modelshard::api::wire::{REVISION_HEADER, TOKEN_HEADER};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::json;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpStream,
+    time::timeout,
 };
 
 use crate::{
@@ -90,7 +94,40 @@ async fn a_body_is_limited_as_announced_as_sent_and_as_decompressed() {
     let large = body(32 * MIB);
     let chunked = format!("POST /api/chat HTTP/1.1\r\ntransfer-encoding: chunked\r\n\r\n{:x}\r\n{large}", large.len());
     assert!(raw(&gateway, &chunked).await.starts_with("HTTP/1.1 413"));
+    let long_head = format!("GET / HTTP/1.1\r\nconnection: close\r\nx: {}\r\n\r\n", "a".repeat(2 * (64 << 10)));
+    let mut stream = TcpStream::connect(gateway.address).await.unwrap();
+    let mut answer = [0; 12];
+    stream.write_all(long_head.as_bytes()).await.unwrap();
+    stream.read_exact(&mut answer).await.unwrap();
+    assert_eq!(&answer, b"HTTP/1.1 431");
     assert_eq!(agent.received().len(), 1);
+}
+
+#[tokio::test]
+async fn requests_and_connections_are_limited_and_the_next_connection_waits_for_a_place() {
+    setrlimit(Resource::Nofile, Rlimit { current: getrlimit(Resource::Nofile).maximum, ..getrlimit(Resource::Nofile) })
+        .unwrap();
+    let pool = Pool::new().await;
+    pool.apply("stuck", &json!({})).await;
+    let gateway = pool.gateway(&["--wait-seconds=3600", "--client-timeout-seconds=3600"]).await;
+    let request = "POST /api/chat HTTP/1.1\r\nconnection: close\r\ncontent-length: 17\r\n\r\n{\"model\":\"stuck\"}";
+    let mut open = Vec::new();
+    while open.len() < 2048 {
+        let mut stream = TcpStream::connect(gateway.address).await.unwrap();
+        stream.write_all(request.as_bytes()).await.unwrap();
+        open.push(stream);
+    }
+    gateway.metric_reaches(r#"requests_waiting{model="stuck"}"#, 2048).await;
+    assert!(raw(&gateway, request).await.starts_with("HTTP/1.1 429"));
+
+    while open.len() < 8192 {
+        open.push(TcpStream::connect(gateway.address).await.unwrap());
+    }
+    let mut next = pin!(raw(&gateway, "GET / HTTP/1.1\r\nconnection: close\r\n\r\n"));
+    assert!(timeout(Duration::from_secs(2), &mut next).await.is_err(), "it was accepted");
+    open.pop();
+    assert!(next.await.starts_with("HTTP/1.1 200"));
+    assert!(gateway.peak_bytes().unwrap() < 512 * MIB as u64);
 }
 
 #[tokio::test]
@@ -119,9 +156,10 @@ async fn a_client_that_stops_reading_is_dropped_and_its_work_cancelled() {
 async fn a_model_with_a_long_queue_cannot_take_the_memory_of_the_rest() {
     let (pool, agent) = (Pool::new().await, Agent::answering("a").await);
     pool.apply("stuck", &json!({})).await;
+    pool.apply("stuck-too", &json!({})).await;
     let revision = pool.model("m", &json!({})).await;
     pool.shard(0, report(&agent.address, &[("m", revision, "Loaded")])).await;
-    let gateway = pool.gateway(&[]).await;
+    let gateway = pool.gateway(&["--wait-seconds=3600"]).await;
     let large = |model: &str| {
         let body = format!(r#"{{"model":"{model}","prompt":"{}"}}"#, "a".repeat(30 * MIB));
         outcome(gateway.http.post(gateway.url("/api/generate")).body(body))
@@ -130,4 +168,11 @@ async fn a_model_with_a_long_queue_cannot_take_the_memory_of_the_rest() {
     gateway.metric_reaches(r#"requests_waiting{model="stuck"}"#, 4).await;
     assert_eq!(large("stuck").await.0, 429);
     assert_eq!(large("m").await.0, 200);
+
+    let _second_queue = tokio::spawn(join_all((0..4).map(|_| large("stuck-too"))));
+    gateway.metric_reaches(r#"requests_waiting{model="stuck-too"}"#, 4).await;
+    let request =
+        format!("POST /api/generate HTTP/1.1\r\ncontent-length: {}\r\n\r\n{}", 30 * MIB, " ".repeat(17 * MIB));
+    assert!(raw(&gateway, &request).await.starts_with("HTTP/1.1 503"));
+    assert!(gateway.peak_bytes().unwrap() < 512 * MIB as u64);
 }

@@ -8,6 +8,7 @@ mod claims;
 mod downloads;
 mod fixture;
 mod hub;
+mod limits;
 mod registries;
 mod registry;
 mod resolving;

@@ -308,3 +308,13 @@ fn a_node_whose_disk_runs_short_gets_no_files_past_the_pods_capacity() {
         assert_eq!(world.state.models().filter(|model| model.stage > Stage::Listed).count(), fetched, "{room:?}");
     }
 }
+
+#[test]
+fn a_full_pod_still_queues_one_request_for_each_model() {
+    let mut world = World::new(2..12);
+    let mut queued =
+        |model| (0..100).take_while(|_| world.state.enter(revision(model).id, Need::Runner).is_ok()).count();
+    let queues: Vec<_> = (2..12).map(&mut queued).collect();
+    assert!(queues[0] > 64 && queues[..4].iter().sum::<usize>() == 256, "{queues:?}");
+    assert_eq!(queues[4..], [1; 6]);
+}

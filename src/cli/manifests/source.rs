@@ -67,14 +67,20 @@ impl Source {
 
     /// Reads a file, or standard input for `-`: UTF-8, or whatever its byte-order mark says.
     pub fn read(path: &Path) -> Result<Self, Error> {
+        fn fits(bytes: u64) -> io::Result<()> {
+            if bytes > MOST_BYTES { Err(io::Error::other("it is over 512 MiB")) } else { Ok(()) }
+        }
         fn text(input: impl io::Read) -> io::Result<String> {
             let mut decoder = encoding_rs_io::DecodeReaderBytesBuilder::new();
             let text = io::read_to_string(io::Read::take(decoder.strip_bom(true).build(input), MOST_BYTES + 1))?;
-            if text.len() as u64 > MOST_BYTES { Err(io::Error::other("it is over 512 MiB")) } else { Ok(text) }
+            fits(text.len() as u64).map(|()| text)
         }
         let (name, text) = match path.to_str() {
             Some("-") => ("standard input".into(), text(io::stdin().lock())),
-            _ => (path.display().to_string(), fs::File::open(path).and_then(text)),
+            _ => (
+                path.display().to_string(),
+                fs::metadata(path).and_then(|it| fits(it.len())).and_then(|()| text(fs::File::open(path)?)),
+            ),
         };
         text.map(|text| Self::new(&name, text)).map_err(|error| Error::Read(name, error))
     }

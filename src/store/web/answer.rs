@@ -69,7 +69,8 @@ pub async fn document(url: &Url, mut response: Response) -> Result<Vec<u8>, Erro
     let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await.map_err(|error| failed(url, &error.without_url()))? {
         if body.len() + chunk.len() > LARGEST_DOCUMENT {
-            return Err(unexpected(url, &format!("a listing of at most {}", human(LARGEST_DOCUMENT as u64))));
+            let (url, most) = (uri::redacted(url.as_str()), human(LARGEST_DOCUMENT as u64));
+            return Err(Error::NotAModel(format!("{url} answered with a manifest or listing of over {most}")));
         }
         body.extend_from_slice(&chunk);
     }
