@@ -25,6 +25,8 @@ pub struct PodHealth {
     /// It will never run again.
     pub finished: bool,
     pub ready: bool,
+    /// Of all its containers.
+    pub restarts: i32,
     /// What keeps it from running, in Kubernetes's words.
     pub trouble: Option<String>,
 }
@@ -51,6 +53,7 @@ impl PodHealth {
             down: node_lost || agent.is_some_and(has_stopped) || finished,
             finished,
             ready,
+            restarts: containers().map(|container| container.restart_count).sum(),
             trouble: unscheduled.and_then(|it| it.message.clone()).or_else(|| containers().find_map(trouble)),
         }
     }

@@ -114,7 +114,8 @@ impl Server {
         });
         let mut builder = http1::Builder::new();
         builder.timer(TokioTimer::new()).header_read_timeout(self.gateway.limits.client_timeout());
-        let mut connection = pin!(builder.max_buf_size(BUFFER_BYTES).serve_connection(TokioIo::new(stream), service));
+        builder.max_buf_size(BUFFER_BYTES).max_header_size(BUFFER_BYTES);
+        let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
         tokio::select! {
             biased;
             result = &mut connection => return result,

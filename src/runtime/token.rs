@@ -27,12 +27,15 @@ impl Token {
         let token = Arc::new(ArcSwap::from_pointee(read(&path).await?));
         let followed = Arc::downgrade(&token);
         tokio::spawn(async move {
+            let mut has_warned = false;
             loop {
                 tokio::time::sleep(REREAD_EVERY).await;
                 let Some(token) = followed.upgrade() else { break };
-                if let Ok(value) = read(&path).await {
-                    token.store(Arc::new(value));
+                let renewed = read(&path).await.map(|value| token.store(Arc::new(value)));
+                if let (Err(error), false) = (&renewed, has_warned) {
+                    tracing::warn!("keeping the last token: {error:#}");
                 }
+                has_warned = renewed.is_err();
             }
         });
         Ok(Self(token))

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use k8s_openapi::api::{
     apps::v1::Deployment,
-    core::v1::{PersistentVolumeClaim, Secret, Service},
+    core::v1::{PersistentVolumeClaim, Pod, Secret, Service},
     networking::v1::Ingress,
     rbac::v1::Role,
 };
@@ -13,7 +13,7 @@ use kube::{
 };
 use lab::{Signal, eventually};
 use modelshard::api::{
-    ModelPool,
+    CopyState, ModelPool,
     condition::{GATEWAY_READY, NAME_CONFLICT, READY, ROUTE_READY, SHARDS_READY},
 };
 use serde_json::{Value, json};
@@ -45,6 +45,20 @@ async fn nothing_is_written_at_rest_and_a_restart_changes_nothing() -> Result<()
         fixture.writes()?.split_off(before).into_iter().map(|write| (write.resource, write.code)).collect();
     assert_eq!(after, [("secrets".to_owned(), 409)]);
     assert_eq!(fixture.api::<Secret>().get("default-token").await?, token);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_token_that_was_deleted_comes_back_when_a_pod_restarts_for_want_of_it() -> Result<()> {
+    let (fixture, _controller) = Fixture::with_pool(json!({"minShards": 1})).await?;
+    fixture.until::<Deployment>("default-0", "exists", |_| true).await;
+    fixture.until_at_rest().await;
+    fixture.report("default-0", &[], CopyState::Loaded, 0).await?;
+    fixture.api::<Secret>().delete("default-token", &DeleteParams::default()).await?;
+
+    let agent = json!({"name": "agent", "image": "none", "imageID": "", "ready": false, "restartCount": 1});
+    fixture.patch_status::<Pod>("default-0", json!({"containerStatuses": [agent]})).await?;
+    eventually("there is a token", async || fixture.api::<Secret>().get("default-token").await).await;
     Ok(())
 }
 

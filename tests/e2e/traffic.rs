@@ -25,6 +25,7 @@ pub enum Call {
 
 #[derive(Debug)]
 pub struct Failure {
+    pub was_stream: bool,
     pub sent: Instant,
     pub ended: Instant,
     pub error: anyhow::Error,
@@ -40,13 +41,16 @@ pub struct Tally {
 pub async fn under(gateway: &str, calls: &[Call], play: impl AsyncFnOnce() -> Result<()>) -> Result<Tally> {
     let (tally, over) = (RefCell::new(Tally::default()), RefCell::new(false));
     let repeat = async |call: &Call| {
+        let was_stream = matches!(call, Call::Stream(_));
         for _ in (0..MOST_REQUESTS).take_while(|_| !*over.borrow()) {
             let sent = Instant::now();
             match tokio::time::timeout(PATIENCE, make(gateway, call)).await.context("no answer").flatten() {
                 Ok(()) => tally.borrow_mut().answered += 1,
-                Err(error) => tally.borrow_mut().failures.push(Failure { sent, ended: Instant::now(), error }),
+                Err(error) => {
+                    tally.borrow_mut().failures.push(Failure { was_stream, sent, ended: Instant::now(), error });
+                }
             }
-            tokio::time::sleep(Duration::from_millis(if matches!(call, Call::Ask(..)) { 150 } else { 0 })).await;
+            tokio::time::sleep(Duration::from_millis(if was_stream { 0 } else { 150 })).await;
         }
     };
     let played = async {

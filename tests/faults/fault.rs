@@ -2,6 +2,7 @@
 
 use std::{
     ops::Range,
+    path::Path,
     time::{Duration, Instant},
 };
 
@@ -15,10 +16,12 @@ use kube::ResourceExt;
 use lab::{Signal, eventually, within};
 use modelshard::api::{Entry, TrainedModel, names};
 use serde_json::json;
+use tokio::time::error::Elapsed;
 
 use crate::{
     processes,
-    stage::{STEADY, Stage},
+    stage::{MARKER_SEED, OUTAGE, STEADY, Stage},
+    traffic::Failure,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -44,11 +47,6 @@ pub enum Fault {
 const API_PAUSE: Duration = Duration::from_secs(12);
 /// Longer than Kubernetes takes to mark a silent node's pods unready.
 const CUT: Duration = Duration::from_mins(1);
-/// The kubelet waits ever longer to restart a container that keeps dying, up to five minutes.
-const RESTART: Duration = Duration::from_mins(6);
-
-/// That of no other model.
-const MARKER_SEED: u64 = 99;
 
 impl Fault {
     pub const ALL: [Self; 15] = [
@@ -73,8 +71,15 @@ impl Fault {
         matches!(self, Self::KillGateway | Self::CutOffNode)
     }
 
-    pub fn breaks_requests(self) -> bool {
-        self.takes_a_gateway() || matches!(self, Self::KillAgent | Self::KillOllama | Self::KillRunner)
+    /// Of a request in flight. One whose answer has not begun goes to the other copy, and only silence makes one hang.
+    pub fn may_cause(self, failure: &Failure) -> bool {
+        match self {
+            Self::CutOffNode => true,
+            _ if failure.error.is::<Elapsed>() => false,
+            Self::KillGateway => true,
+            Self::KillAgent | Self::KillOllama | Self::KillRunner => failure.was_stream,
+            _ => false,
+        }
     }
 
     /// Returns when the blow fell, and how long after the fault's end the pool was whole.
@@ -170,9 +175,9 @@ async fn kill(pod: &Pod, role: &str) -> Result<Range<Instant>> {
     let (before, start) = (processes::of(pod, role), Instant::now());
     let victim = *before.first().with_context(|| format!("no {role} runs"))?;
     processes::kill(victim)?;
-    eventually("it is dead", async || !processes::of(pod, role).contains(&victim)).await;
+    eventually("it is dead", async || !Path::new(&format!("/proc/{victim}")).exists()).await;
     let blow = start..Instant::now();
-    within(RESTART, "it runs again", async || processes::of(pod, role).iter().any(|pid| !before.contains(pid))).await?;
+    within(OUTAGE, "it runs again", async || processes::of(pod, role).iter().any(|pid| !before.contains(pid))).await?;
     Ok(blow)
 }
 
@@ -180,11 +185,7 @@ async fn kill(pod: &Pod, role: &str) -> Result<Range<Instant>> {
 async fn until_gateways_follow(stage: &Stage<'_>) -> Result<()> {
     let (site, name) = (stage.site, format!("marker-{}", fastrand::u32(..)));
     site.apply_model(&name, &site.publish(MARKER_SEED)?).await?;
-    for pod in site.pods("gateway").await? {
-        let address = pod.status.and_then(|status| status.pod_ip).context("no address")?;
-        let url = format!("http://{address}:{}", names::GATEWAY_PORT);
-        eventually("the gateway serves it", async || lab::gguf::signature(&url, &name).await).await;
-    }
+    stage.until_every_gateway_answers(&name, MARKER_SEED).await?;
     site.kubectl(&["delete", "tm", &name]).await.map(drop)
 }
 

@@ -36,6 +36,8 @@ struct Round {
     /// While it was being inflicted.
     blow: Range<Instant>,
     recovery: Duration,
+    /// When the pool was seen to have got over it.
+    whole: Instant,
     usage: Usages,
 }
 
@@ -59,8 +61,9 @@ async fn the_invariants_hold_through_every_fault() -> Result<()> {
                 let fault = deck.remove(0);
                 let (blow, recovery) = fault.play(&stage, &mut random).await?;
                 checker::placed_once_and_answering(&stage).await?;
+                let whole = Instant::now();
                 println!("{:>3} {fault:?}: recovered in {recovery:.1?}", rounds.len() + 1);
-                rounds.push(Round { fault, blow, recovery, usage: processes::usages(site).await? });
+                rounds.push(Round { fault, blow, recovery, whole, usage: processes::usages(site).await? });
             }
             no_process_grows(site, Duration::from_mins(minutes) / 6).await
         };
@@ -95,13 +98,11 @@ fn report(rounds: &[Round]) {
 fn only_requests_in_flight_failed(rounds: &[Round], tally: &Tally) -> Result<()> {
     let (mut in_flight, mut unconnected, mut unexcused) = (0, 0, Vec::new());
     for failure in &tally.failures {
-        // A request that hangs may end after the next fault has begun.
-        let [first, last] = [failure.sent, failure.ended].map(|at| rounds.iter().rfind(|round| round.blow.start <= at));
-        let met = || first.into_iter().chain(last);
+        let during = |round: &Round, end| round.blow.start <= failure.ended && failure.sent <= end;
         let never_connected = failure.error.downcast_ref().is_some_and(reqwest::Error::is_connect);
-        if never_connected && met().any(|round| round.fault.takes_a_gateway()) {
+        if never_connected && rounds.iter().any(|round| round.fault.takes_a_gateway() && during(round, round.whole)) {
             unconnected += 1;
-        } else if met().any(|round| round.fault.breaks_requests() && failure.sent <= round.blow.end) {
+        } else if rounds.iter().any(|round| round.fault.may_cause(failure) && during(round, round.blow.end)) {
             in_flight += 1;
         } else {
             let number = rounds.iter().filter(|round| round.blow.start <= failure.ended).count();

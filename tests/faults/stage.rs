@@ -5,9 +5,10 @@ use std::{collections::BTreeSet, fs, time::Duration};
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1::{ConfigMap, Pod};
 use kube::{Api, ResourceExt, api::ListParams};
-use lab::{CONTROLLER_NAMESPACE, eventually};
+use lab::{CONTROLLER_NAMESPACE, within};
 use modelshard::api::{Entry, ModelPool, ModelShard, TrainedModel, condition, names};
 use serde_json::json;
+use tokio::time::timeout;
 
 use crate::{
     site::{POOL, Site},
@@ -18,6 +19,12 @@ use crate::{
 pub const STEADY: [&str; 2] = ["steady-a", "steady-b"];
 /// The seeds that come and go under the name "passing".
 const PASSING: [u64; 3] = [2, 3, 4];
+/// That of no other model.
+pub const MARKER_SEED: u64 = 5;
+/// The longest that a fault keeps anything down: the kubelet waits up to five minutes to restart a container.
+pub const OUTAGE: Duration = Duration::from_mins(6);
+/// A connection to a node that is cut off would hang.
+const ANSWER: Duration = Duration::from_secs(10);
 /// Ends the churn of a run that hangs.
 const MOST_CYCLES: usize = 10_000;
 
@@ -31,7 +38,7 @@ impl<'a> Stage<'a> {
     pub async fn set(site: &'a Site) -> Result<Self> {
         site.cluster.add_node().await?;
         let shard = json!({"threads": 1, "drainSeconds": 60});
-        site.apply_pool(json!({"shard": shard, "gateway": {"replicas": 2}})).await?;
+        site.apply_pool(json!({"shard": shard, "maxShards": 2, "gateway": {"replicas": 2}})).await?;
         fs::write(site.folder.join("page.gguf"), "<html>not a model</html>")?;
         site.apply_model("bad", &site.files.url("page.gguf")).await?;
         for (seed, name) in (0..).zip(STEADY) {
@@ -39,11 +46,15 @@ impl<'a> Stage<'a> {
                 .await?;
         }
         let mut signatures = Vec::new();
-        for seed in 0..(STEADY.len() + PASSING.len()) as u64 {
+        for seed in 0..=MARKER_SEED {
             signatures.push(site.expected(seed).await?);
         }
         let stage = Self { site, signatures };
         stage.until_whole().await;
+        // It fits only an empty shard, so a plan that overbooks has something to overbook with.
+        let capacity = site.api::<ModelShard>().get("default-0").await?.spec.capacity;
+        let model = json!({"storageUri": site.publish(MARKER_SEED + 1)?, "memory": capacity.to_string()});
+        site.apply::<TrainedModel>("waiting", json!({"model": model})).await?;
         Ok(stage)
     }
 
@@ -66,34 +77,46 @@ impl<'a> Stage<'a> {
         let site = self.site;
         for seed in [cycle, cycle + 1].map(|step| PASSING[step % PASSING.len()]) {
             let uri = site.publish(seed)?;
-            eventually("the model is applied", async || site.apply_model("passing", &uri).await).await;
-            let answer = eventually("it is ready and answers", async || {
-                site.until_ready("passing").await;
-                tokio::time::timeout(Duration::from_secs(10), site.signature("passing")).await?
-            })
-            .await;
-            // A gateway that is cut off from the API server may be one step behind.
+            within(OUTAGE, "the model is applied", async || site.apply_model("passing", &uri).await).await?;
+            let answer = within(OUTAGE, "it is ready and answers", async || {
+                let model = site.api::<TrainedModel>().get("passing").await?;
+                let ready = condition::find(model.conditions(), condition::READY).context("it has no conditions")?;
+                ensure!(ready.holds() && Some(ready.observed_generation) == model.metadata.generation, "{ready:?}");
+                timeout(ANSWER, site.signature("passing")).await?
+            });
+            let answer = answer.await?;
+            // A gateway that is cut off from the API server may be behind.
             let earlier = PASSING.iter().any(|&other| answer == self.signatures[other as usize]);
             ensure!(earlier, "a model of seed {seed} answered {answer}");
-            eventually("it answers as its spec says", async || {
-                site.signature("passing").await.is_ok_and(|answer| answer == self.signatures[seed as usize])
-            })
-            .await;
-            self.until_listed("passing", 1).await;
+            self.until_every_gateway_answers("passing", seed).await?;
+            self.until_listed("passing", 1).await?;
         }
-        eventually("it is deleted", async || site.kubectl(&["delete", "tm/passing", "--ignore-not-found"]).await).await;
-        self.until_listed("passing", 0).await;
-        Ok(())
+        within(OUTAGE, "it is deleted", async || site.kubectl(&["delete", "tm/passing", "--ignore-not-found"]).await)
+            .await?;
+        self.until_listed("passing", 0).await
     }
 
-    async fn until_listed(&self, name: &str, times: usize) {
-        eventually(&format!("{name} is listed {times} times"), async || {
+    pub async fn until_every_gateway_answers(&self, name: &str, seed: u64) -> Result<()> {
+        within(OUTAGE, &format!("every gateway answers for {name} as its spec says"), async || {
+            for pod in self.site.pods("gateway").await? {
+                let address = pod.status.and_then(|status| status.pod_ip).context("no address")?;
+                let url = format!("http://{address}:{}", names::GATEWAY_PORT);
+                let answer = timeout(ANSWER, lab::gguf::signature(&url, name)).await??;
+                ensure!(answer == self.signatures[seed as usize], "{address} answered {answer}");
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    async fn until_listed(&self, name: &str, times: usize) -> Result<()> {
+        within(OUTAGE, &format!("{name} is listed {times} times"), async || {
             let lists = self.site.api::<ConfigMap>().list(&ListParams::default().labels(names::POOL_LABEL)).await?;
             let lists = lists.iter().map(Entry::list_in).collect::<Result<Vec<_>, _>>()?;
             ensure!(lists.iter().flatten().filter(|entry| entry.model_name == name).count() == times, "{lists:?}");
             Ok(())
         })
-        .await;
+        .await
     }
 
     pub async fn controllers(&self) -> Result<Vec<Pod>> {
@@ -103,7 +126,7 @@ impl<'a> Stage<'a> {
 
     /// Waits until every pod is ready, the pool says so too, and every shard pod serves the steady models.
     pub async fn until_whole(&self) {
-        let whole = lab::within(Duration::from_mins(6), "the pool is whole", async || {
+        let whole = within(OUTAGE, "the pool is whole", async || {
             let site = self.site;
             let pods = site.api::<Pod>().list(&ListParams::default()).await?.items;
             for pod in pods.iter().chain(&self.controllers().await?) {

@@ -28,6 +28,14 @@ async fn raw(gateway: &Gateway, request: &str) -> String {
     answer
 }
 
+/// The start of the answer. The connection stays open.
+async fn status_of(stream: &mut TcpStream, request: &str) -> String {
+    let mut start = [0; "HTTP/1.1 200".len()];
+    stream.write_all(request.as_bytes()).await.unwrap();
+    timeout(lab::patience(), stream.read_exact(&mut start)).await.unwrap().unwrap();
+    String::from_utf8_lossy(&start).into()
+}
+
 #[tokio::test]
 async fn no_spelling_of_a_path_reaches_a_management_route() {
     let (pool, agent) = (Pool::new().await, Agent::answering("a").await);
@@ -94,12 +102,13 @@ async fn a_body_is_limited_as_announced_as_sent_and_as_decompressed() {
     let large = body(32 * MIB);
     let chunked = format!("POST /api/chat HTTP/1.1\r\ntransfer-encoding: chunked\r\n\r\n{:x}\r\n{large}", large.len());
     assert!(raw(&gateway, &chunked).await.starts_with("HTTP/1.1 413"));
-    let long_head = format!("GET / HTTP/1.1\r\nconnection: close\r\nx: {}\r\n\r\n", "a".repeat(2 * (64 << 10)));
-    let mut stream = TcpStream::connect(gateway.address).await.unwrap();
-    let mut answer = [0; 12];
-    stream.write_all(long_head.as_bytes()).await.unwrap();
-    stream.read_exact(&mut answer).await.unwrap();
-    assert_eq!(&answer, b"HTTP/1.1 431");
+    for (length, status) in [(63 << 10, "HTTP/1.1 200"), (64 << 10, "HTTP/1.1 431")] {
+        let mut stream = TcpStream::connect(gateway.address).await.unwrap();
+        assert_eq!(
+            status_of(&mut stream, &format!("GET / HTTP/1.1\r\nx: {}\r\n\r\n", "a".repeat(length))).await,
+            status
+        );
+    }
     assert_eq!(agent.received().len(), 1);
 }
 
@@ -123,10 +132,11 @@ async fn requests_and_connections_are_limited_and_the_next_connection_waits_for_
     while open.len() < 8192 {
         open.push(TcpStream::connect(gateway.address).await.unwrap());
     }
+    assert_eq!(status_of(&mut open[8191], "GET / HTTP/1.1\r\n\r\n").await, "HTTP/1.1 200");
     let mut next = pin!(raw(&gateway, "GET / HTTP/1.1\r\nconnection: close\r\n\r\n"));
     assert!(timeout(Duration::from_secs(2), &mut next).await.is_err(), "it was accepted");
     open.pop();
-    assert!(next.await.starts_with("HTTP/1.1 200"));
+    assert!(timeout(lab::patience(), next).await.unwrap().starts_with("HTTP/1.1 200"));
     assert!(gateway.peak_bytes().unwrap() < 512 * MIB as u64);
 }
 

@@ -67,7 +67,7 @@ pub struct Children {
     /// What we last applied to each child, and the version that came of it. A webhook may change what we apply, and
     /// that is no reason to apply it again.
     applied: HashMap<ChildKey, (Id, Option<String>)>,
-    /// The pool and the pods for which the token's Secret is known to have existed.
+    /// The pool and the starts of pods for which the token's Secret is known to have existed.
     token_checked: BTreeSet<String>,
     /// At most one batch. It runs beside the passes, so that a slow admission webhook holds up no list and no status.
     writing: JoinSet<(Edition, Written)>,
@@ -168,9 +168,9 @@ impl Children {
         Some((child, true))
     }
 
-    /// The controller may not read Secrets, so it offers one whenever a new pod may need it; the first is kept.
+    /// The controller may not read Secrets, so it offers one whenever a pod starts or restarts; the first is kept.
     fn token(&mut self, view: &View, pool: &ModelPool) -> Option<Secret> {
-        let starting = view.pods.values().filter(|pod| !pod.ready).map(|pod| pod.uid.clone());
+        let starting = view.pods.values().filter(|pod| !pod.ready).map(|pod| format!("{}/{}", pod.uid, pod.restarts));
         let in_need: BTreeSet<_> = starting.chain(pool.uid()).collect();
         (!in_need.is_subset(&self.token_checked)).then(|| {
             self.token_checked = in_need;

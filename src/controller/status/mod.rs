@@ -17,7 +17,7 @@ use super::{children::Problem, metrics::Totals, pass::Reconciler};
 use crate::{
     api::{
         ModelPool, ModelPoolStatus, ShardSummary, TrainedModel, TrainedModelStatus,
-        condition::{self, Condition, SHARDS_READY},
+        condition::{self, Condition, READY, SHARDS_READY},
     },
     placement::Policy,
     sizing::Serving,
@@ -51,10 +51,13 @@ impl Reconciler {
 
         let problems: Vec<_> = problems.iter().chain(&self.children.problems).collect();
         let status = pool::status(view, pool, policy, &totals, &self.children.held_back, &problems);
-        let ready_at =
-            |it: &ModelPoolStatus| condition::holds(&it.conditions, SHARDS_READY).then_some(it.observed_generation);
-        let turns_ready = ready_at(&status) > pool.status.as_ref().and_then(ready_at);
-        let is_premature = self.children.is_writing() && (turns_ready || !self.children.has_tried(pool));
+        let held_at =
+            |it: &ModelPoolStatus, kind| condition::holds(&it.conditions, kind).then_some(it.observed_generation);
+        let stored = |kind| held_at(pool.status.as_ref()?, kind);
+        let turns_ready = held_at(&status, SHARDS_READY) > stored(SHARDS_READY);
+        let stops_serving = stored(READY) == Some(status.observed_generation) && held_at(&status, READY).is_none();
+        let is_premature =
+            self.children.is_writing() && !stops_serving && (turns_ready || !self.children.has_tried(pool));
         self.note(Outlook { pool: Some(status), is_premature, shards, gateway_serves, serving: view.serving() });
     }
 

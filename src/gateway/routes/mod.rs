@@ -41,6 +41,8 @@ const LOOKUP_BURST: u32 = 20;
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
 /// An alias cannot be looked up, so the watch gets this long to bring one that was applied an instant ago.
 const WATCH_LAG: Duration = Duration::from_millis(250);
+/// A watch is renewed this often. A load balancer that has lost its API server still answers keep-alive probes.
+const WATCH_SECONDS: u32 = 30;
 
 pub struct Routes {
     client: Client,
@@ -86,7 +88,8 @@ impl Routes {
         K: Clone + DeserializeOwned + std::fmt::Debug + Send + 'static,
     {
         let (routes, (synced, receiver)) = (self.clone(), oneshot::channel());
-        let changes = watch::follow::<K>(Api::namespaced(self.client.clone(), &self.namespace), config);
+        let changes =
+            watch::follow::<K>(Api::namespaced(self.client.clone(), &self.namespace), config.timeout(WATCH_SECONDS));
         tokio::spawn(async move {
             let (mut changes, mut synced) = (pin!(changes), Some(synced));
             while let Some(change) = changes.next().await {
