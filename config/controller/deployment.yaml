@@ -31,6 +31,9 @@ spec:
         env:
         - name: MODELSHARD_IMAGE
           value: modelshard
+        # The allocator would keep what a burst has freed until the next burst.
+        - name: MIMALLOC_PURGE_DELAY
+          value: "0"
         - name: MODELSHARD_ADMIN_LISTEN
           value: 0.0.0.0:9090
         ports:

@@ -9,6 +9,8 @@ use kube::{
     config::{KubeConfigOptions, Kubeconfig},
 };
 
+use crate::runtime::api_server;
+
 /// Someone is waiting at a terminal, and a cluster that answers at all does so sooner.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -34,7 +36,7 @@ impl Target {
             config.default_namespace.clone_from(namespace);
         }
         config.connect_timeout = Some(CONNECT_TIMEOUT);
-        Ok(Client::try_from(config)?)
+        api_server::client(config)
     }
 
     async fn config(&self) -> anyhow::Result<Config> {

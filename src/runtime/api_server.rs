@@ -26,7 +26,8 @@ pub async fn config() -> anyhow::Result<Config> {
     Config::infer().await.context("no cluster to talk to; set KUBECONFIG or run in a pod")
 }
 
-/// kube's own client sends no TCP keep-alive, so after a network fault its watches stay silent for minutes.
+/// kube's own client sends no TCP keep-alive, so after a network fault its watches stay silent for minutes. It also
+/// leaves Nagle's algorithm on, which holds a request's second write for 40 ms.
 pub fn client(config: Config) -> anyhow::Result<Client> {
     // Probes would reach the proxy only.
     if config.proxy_url.is_some() {
@@ -34,6 +35,7 @@ pub fn client(config: Config) -> anyhow::Result<Client> {
     }
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
+    tcp.set_nodelay(true);
     tcp.set_connect_timeout(Some(PROBE_AFTER));
     tcp.set_keepalive(Some(PROBE_AFTER));
     tcp.set_keepalive_interval(Some(PROBE_AFTER));

@@ -64,6 +64,8 @@ impl Fixture {
         let mut command = Command::new(env!("CARGO_BIN_EXE_modelshard"));
         command.args(["controller", "--image", "modelshard:test", "--namespaces", &self.namespace]);
         command.args(["--lease", &self.namespace]).args(more).env("KUBECONFIG", self.kubeconfig);
+        // As in its Deployment.
+        command.env("MIMALLOC_PURGE_DELAY", "0");
         Process::spawn(&mut command, self.logs.join(format!("{:08x}.log", fastrand::u32(..))))
     }
 
