@@ -1,7 +1,8 @@
 //! Each interface that users call, on the whole product and a real kubelet, at a usual size and at ten times that.
-//! Name `sources`, `routes`, `commands` or `pools` to run one part.
+//! Name `install`, `sources`, `routes`, `commands` or `pools` to run one part.
 
 mod commands;
+mod install;
 mod pools;
 mod routes;
 #[expect(dead_code, reason = "the benchmark needs only part of the tests' stage")]
@@ -15,6 +16,10 @@ use anyhow::Result;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
+    // First, as `uninstall` refuses while models exist.
+    if lab::is_wanted("install") {
+        site::scenario(install::measure).await?;
+    }
     if lab::is_wanted("sources") {
         site::scenario(sources::measure).await?;
     }
