@@ -136,15 +136,16 @@ impl Site {
         Ok(())
     }
 
-    /// Waits until the model's `Ready` condition describes its current spec and passes `check`.
+    /// The model, if its `Ready` condition describes its current spec and passes `check`.
+    pub async fn ready_is(&self, name: &str, check: impl Fn(&Condition) -> bool) -> Result<TrainedModel> {
+        let model = self.api::<TrainedModel>().get(name).await?;
+        let ready = condition::find(model.conditions(), READY).context("it has no conditions")?;
+        ensure!(Some(ready.observed_generation) == model.metadata.generation && check(ready), "{ready:?}");
+        Ok(model)
+    }
+
     pub async fn until_ready_is(&self, name: &str, what: &str, check: impl Fn(&Condition) -> bool) -> TrainedModel {
-        eventually(&format!("{name} is {what}"), async || {
-            let model = self.api::<TrainedModel>().get(name).await?;
-            let ready = condition::find(model.conditions(), READY).context("it has no conditions")?;
-            ensure!(Some(ready.observed_generation) == model.metadata.generation && check(ready), "{ready:?}");
-            Ok(model)
-        })
-        .await
+        eventually(&format!("{name} is {what}"), async || self.ready_is(name, &check).await).await
     }
 
     pub async fn until_ready(&self, name: &str) -> TrainedModel {

@@ -79,9 +79,7 @@ impl<'a> Stage<'a> {
             let uri = site.publish(seed)?;
             within(OUTAGE, "the model is applied", async || site.apply_model("passing", &uri).await).await?;
             let answer = within(OUTAGE, "it is ready and answers", async || {
-                let model = site.api::<TrainedModel>().get("passing").await?;
-                let ready = condition::find(model.conditions(), condition::READY).context("it has no conditions")?;
-                ensure!(ready.holds() && Some(ready.observed_generation) == model.metadata.generation, "{ready:?}");
+                site.ready_is("passing", condition::Condition::holds).await?;
                 timeout(ANSWER, site.signature("passing")).await?
             });
             let answer = answer.await?;
